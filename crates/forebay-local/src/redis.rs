@@ -1,0 +1,134 @@
+//! A private Redis or Valkey.
+
+use std::fs::DirBuilder;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::binaries::redis_server_bin;
+use crate::error::{Error, cannot};
+use crate::folder::Folder;
+use crate::server::{Program, Server};
+
+const DEFAULTS: &str = "appendonly yes\nappendfsync everysec\nsave \"\"\n";
+
+/// These come last, so they win. Readiness is read from the log.
+const FIXED: &str = "bind 127.0.0.1\ndaemonize no\ndir ./\nlogfile \"\"\nloglevel notice\n";
+
+/// A Redis server on a loopback port. Dropping stops it.
+#[derive(Debug)]
+pub struct Redis(Server<RedisServer>);
+
+/// Settings for a [`Redis`]. By default it keeps an append-only file, synced every second.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct RedisBuilder {
+    dir: PathBuf,
+    config: String,
+}
+
+impl Redis {
+    /// A server that keeps its data and log in `dir`, and goes on from the data already there.
+    pub fn builder(dir: impl Into<PathBuf>) -> RedisBuilder {
+        RedisBuilder { dir: dir.into(), config: DEFAULTS.into() }
+    }
+
+    /// The server's URL.
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port())
+    }
+
+    /// The port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.0.port()
+    }
+
+    /// The server's process id; `None` after `stop` or `kill`.
+    pub fn pid(&self) -> Option<u32> {
+        self.0.pid()
+    }
+
+    /// The directory of the append-only file and snapshots.
+    pub fn data_dir(&self) -> PathBuf {
+        self.0.folder().data()
+    }
+
+    /// The file that the server logs to.
+    pub fn log_file(&self) -> PathBuf {
+        self.0.folder().log()
+    }
+
+    /// Shuts down cleanly.
+    pub fn stop(&mut self) -> Result<(), Error> {
+        self.0.stop()
+    }
+
+    /// Crashes the server: whatever it has not written is lost.
+    pub fn kill(&mut self) -> Result<(), Error> {
+        self.0.kill()
+    }
+
+    /// Stops the server if it runs, then starts it on the same port and data.
+    pub fn restart(&mut self) -> Result<(), Error> {
+        self.0.restart()
+    }
+}
+
+impl RedisBuilder {
+    /// Adds a line of `redis.conf`, such as `("replicaof", "127.0.0.1 6379")`. The address, port,
+    /// directory and logging cannot be set.
+    pub fn setting(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        let value = value.to_string();
+        let value = if value.is_empty() { "\"\"" } else { &value };
+        self.config += &format!("{name} {value}\n");
+        self
+    }
+
+    /// Starts the server, and returns once it has loaded its data and answers.
+    pub fn start(self) -> Result<Redis, Error> {
+        let program = RedisServer { bin: redis_server_bin()?, config: self.config };
+        Server::start(program, Folder::claim(&self.dir)?).map(Redis)
+    }
+}
+
+#[derive(Debug)]
+struct RedisServer {
+    bin: PathBuf,
+    config: String,
+}
+
+impl Program for RedisServer {
+    const NAME: &'static str = "Redis";
+    const STOP: Signal = Signal::SIGTERM;
+    const CRASH: Signal = Signal::SIGKILL;
+    const IF_ORPHANED: Signal = Signal::SIGTERM;
+
+    fn command(&self, folder: &Folder, port: u16) -> Result<Command, Error> {
+        let data = folder.data();
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&data);
+        created.map_err(cannot(format!("create {}", data.display())))?;
+        let config = folder.write("redis.conf", &format!("{}{FIXED}port {port}\n", self.config))?;
+        let mut command = Command::new(&self.bin);
+        command.arg(config).current_dir(data).stdin(Stdio::null());
+        Ok(command)
+    }
+
+    fn is_ready(&self, folder: &Folder, port: u16, _pid: u32) -> bool {
+        folder.output().contains("Ready to accept connections") && answers(port).unwrap_or(false)
+    }
+}
+
+/// An error such as NOAUTH is an answer too.
+fn answers(port: u16) -> io::Result<bool> {
+    let mut link = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    link.set_read_timeout(Some(Duration::from_secs(1)))?;
+    link.write_all(b"PING\r\n")?;
+    let mut reply = String::new();
+    BufReader::new(link).read_line(&mut reply)?;
+    Ok(!reply.is_empty() && !reply.starts_with("-LOADING"))
+}
