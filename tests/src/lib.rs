@@ -1,1 +1,8 @@
-//! Harness.
+//! The harness for testing Forebay against real servers and processes.
+//!
+//! Its functions panic rather than return errors, since their callers are tests.
+
+pub mod process;
+pub mod proxy;
+pub mod servers;
+pub mod wait;

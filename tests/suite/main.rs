@@ -1,0 +1,3 @@
+//! Every integration test, linked into one binary.
+
+mod harness;
