@@ -1,1 +1,27 @@
-//! Forebay.
+//! A transactional outbox and job queue. Jobs commit with your data in Postgres, and reach workers
+//! through Redis Streams. No committed job is lost, even if Redis loses everything.
+//!
+//! - A [`Client`] enqueues a [`Job`] in your transaction.
+//! - An [`Enqueuer`] moves committed jobs to Redis. Run `forebay enqueuer`, or embed one.
+//! - A [`Worker`] runs them, at least once each.
+//!
+//! An application that only enqueues can turn the default `redis` feature off.
+
+mod admin;
+mod client;
+mod database;
+mod error;
+mod job;
+mod limits;
+mod migrate;
+mod producer;
+mod schema;
+
+pub use admin::{
+    AttemptError, DeadFilter, DeadJob, QueueChange, QueueSettings, QueueStatus, Status,
+};
+pub use client::Client;
+pub use database::Database;
+pub use error::{Error, ErrorKind};
+pub use job::{Job, NewJob};
+pub use producer::{Enqueue, Enqueued};

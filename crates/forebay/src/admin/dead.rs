@@ -1,0 +1,184 @@
+//! Dead letters: listing them, and giving them another life.
+
+use std::fmt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::value::RawValue;
+use sqlx::postgres::PgRow;
+use sqlx::{PgConnection, Row};
+
+use crate::client::Client;
+use crate::error::{Error, Result};
+use crate::limits;
+
+const LONGEST_LIST: u32 = 10_000;
+
+/// A job that failed for good.
+#[derive(Clone)]
+pub struct DeadJob {
+    id: i64,
+    queue: String,
+    kind: String,
+    payload: Box<RawValue>,
+    attempt: u32,
+    errors: Vec<AttemptError>,
+    died_at: SystemTime,
+}
+
+impl DeadJob {
+    fn from_row(row: &PgRow) -> Result<Self> {
+        let attempts: Vec<i32> = row.try_get("error_attempts")?;
+        let times: Vec<f64> = row.try_get("error_times")?;
+        let messages: Vec<String> = row.try_get("error_messages")?;
+        let errors =
+            attempts.into_iter().zip(times).zip(messages).map(|((attempt, at), message)| {
+                AttemptError { attempt: attempt.unsigned_abs(), at: unix_time(at), message }
+            });
+        Ok(Self {
+            id: row.try_get("id")?,
+            queue: row.try_get("queue")?,
+            kind: row.try_get("kind")?,
+            payload: row.try_get::<sqlx::types::Json<_>, _>("payload")?.0,
+            attempt: row.try_get::<i32, _>("attempt")?.unsigned_abs(),
+            errors: errors.collect(),
+            died_at: unix_time(row.try_get("died_at")?),
+        })
+    }
+
+    /// The job's id.
+    pub fn id(&self) -> i64 {
+        self.id
+    }
+
+    /// The job's queue.
+    pub fn queue(&self) -> &str {
+        &self.queue
+    }
+
+    /// The job's kind.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The payload, as JSON.
+    pub fn payload(&self) -> &RawValue {
+        &self.payload
+    }
+
+    /// The number of its last attempt, or 0 if it could not be delivered.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// Its latest 100 errors, oldest first.
+    pub fn errors(&self) -> &[AttemptError] {
+        &self.errors
+    }
+
+    /// When it died.
+    pub fn died_at(&self) -> SystemTime {
+        self.died_at
+    }
+}
+
+// By hand, to keep the payload out of logs.
+impl fmt::Debug for DeadJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeadJob")
+            .field("id", &self.id)
+            .field("kind", &self.kind)
+            .finish_non_exhaustive()
+    }
+}
+
+fn unix_time(seconds: f64) -> SystemTime {
+    UNIX_EPOCH + Duration::try_from_secs_f64(seconds).unwrap_or_default()
+}
+
+/// Why one attempt failed.
+#[derive(Clone, Debug)]
+pub struct AttemptError {
+    attempt: u32,
+    at: SystemTime,
+    message: String,
+}
+
+impl AttemptError {
+    /// Which attempt it was, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// When it failed.
+    pub fn at(&self) -> SystemTime {
+        self.at
+    }
+
+    /// The error's first 2,000 characters.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+/// Which dead jobs to list.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeadFilter {
+    queue: Option<String>,
+    kind: Option<String>,
+    limit: Option<u32>,
+}
+
+impl DeadFilter {
+    /// The oldest 100, of any queue and kind.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only those of this queue.
+    pub fn queue(self, name: impl Into<String>) -> Self {
+        Self { queue: Some(name.into()), ..self }
+    }
+
+    /// Only those of this kind.
+    pub fn kind(self, kind: impl Into<String>) -> Self {
+        Self { kind: Some(kind.into()), ..self }
+    }
+
+    /// At most this many, up to 10,000.
+    pub fn limit(self, limit: u32) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+}
+
+impl Client {
+    /// Lists dead jobs, oldest first.
+    pub async fn dead_jobs(
+        &self,
+        connection: &mut PgConnection,
+        filter: DeadFilter,
+    ) -> Result<Vec<DeadJob>> {
+        filter.queue.as_deref().map(limits::check_queue).transpose()?;
+        filter.kind.as_deref().map(limits::check_kind).transpose()?;
+        let limit = filter.limit.unwrap_or(100);
+        if !(1..=LONGEST_LIST).contains(&limit) {
+            return Err(Error::invalid(format!(
+                "limit must be from 1 to {LONGEST_LIST}, but is {limit}"
+            )));
+        }
+        let rows = sqlx::query(self.schema.sql(include_str!("list_dead.sql")))
+            .bind(filter.queue)
+            .bind(filter.kind)
+            .bind(i64::from(limit))
+            .fetch_all(connection)
+            .await?;
+        rows.iter().map(DeadJob::from_row).collect()
+    }
+
+    /// Stages these dead jobs again, with their ids, their errors and a full set of attempts.
+    /// Returns the ids of those that were dead.
+    pub async fn retry_dead(&self, connection: &mut PgConnection, ids: &[i64]) -> Result<Vec<i64>> {
+        let retry = self.schema.sql(include_str!("retry_dead.sql"));
+        Ok(sqlx::query_scalar(retry).bind(ids).fetch_all(connection).await?)
+    }
+}

@@ -1,0 +1,80 @@
+//! The crate's one error type.
+
+/// Something went wrong in Forebay itself. A job's own failure is a `Failure`.
+///
+/// Its text is one line that gives the cause, and never holds a password or a payload.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    sqlx: Option<Box<sqlx::Error>>,
+}
+
+/// What sort of [`Error`] it is.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A job, URL or setting was refused. Nothing was changed.
+    Invalid,
+    /// A server answered, but is not set up for Forebay: a missing migration, a wrong password.
+    /// Trying again will not help until someone mends it.
+    Setup,
+    /// Postgres could not be reached, or failed a statement.
+    Postgres,
+    /// Redis could not be reached, or failed a command.
+    Redis,
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// What sort of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The database error behind this one, for callers who retry on serialization failures.
+    pub fn as_sqlx(&self) -> Option<&sqlx::Error> {
+        self.sqlx.as_deref()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), sqlx: None }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// The five-character code, if Postgres itself refused.
+    pub(crate) fn sqlstate(&self) -> Option<&str> {
+        Some(server_error(self.as_sqlx()?)?.code())
+    }
+}
+
+fn server_error(error: &sqlx::Error) -> Option<&sqlx::postgres::PgDatabaseError> {
+    error.as_database_error()?.try_downcast_ref()
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        // Only the message is shown: the detail beside it may quote a row.
+        let (kind, message) = match server_error(&error).map(|e| (e.code(), e.message())) {
+            Some(("3F000" | "42P01" | "42883", cause)) => (
+                ErrorKind::Setup,
+                format!(
+                    "Forebay's schema is missing or out of date ({cause}); run `forebay migrate`"
+                ),
+            ),
+            Some(("42501", cause)) => (
+                ErrorKind::Setup,
+                format!("Postgres: {cause}; give this role the grants in the manual"),
+            ),
+            Some(("22023", cause)) => (ErrorKind::Invalid, cause.to_owned()),
+            Some((_, cause)) => (ErrorKind::Postgres, format!("Postgres: {cause}")),
+            None => (ErrorKind::Postgres, format!("Postgres: {error}")),
+        };
+        Self { kind, message, sqlx: Some(Box::new(error)) }
+    }
+}

@@ -1,0 +1,136 @@
+//! What a job may hold. The migrations enforce the same limits on SQL producers.
+//!
+//! Postgres aborts the whole transaction on bad input, so Rust refuses it first.
+
+use crate::error::{Error, Result};
+
+pub(crate) const PAYLOAD_BYTES: usize = 1 << 20;
+pub(crate) const HEADER_BYTES: usize = 16 << 10;
+pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 12;
+
+/// As deep as serde_json reads, and far from where Postgres runs out of stack.
+const JSON_DEPTH: usize = 127;
+/// The most digits that a Postgres number has after its point; it allows more before it.
+const NUMBER_DIGITS: usize = 16_383;
+
+pub(crate) fn check_queue(name: &str) -> Result<()> {
+    check_name("queue", name, 64, "_ . : -")
+}
+
+pub(crate) fn check_kind(name: &str) -> Result<()> {
+    check_name("kind", name, 128, "_ . : / -")
+}
+
+pub(crate) fn check_name(field: &str, name: &str, longest: usize, marks: &str) -> Result<()> {
+    let allowed = |b: u8| b.is_ascii_alphanumeric() || (b != b' ' && marks.as_bytes().contains(&b));
+    if (1..=longest).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    let found = if name.len() > longest {
+        format!("{} bytes long", name.len())
+    } else {
+        format!("{name:?}")
+    };
+    Err(Error::invalid(format!(
+        "{field} must be 1 to {longest} of A-Z a-z 0-9 {marks}, but is {found}"
+    )))
+}
+
+/// Checks that jsonb will take `json`, which must be well formed, and print it in `limit` bytes.
+pub(crate) fn check_json(field: &str, json: &str, limit: usize) -> Result<()> {
+    match stored_size(json.as_bytes()) {
+        Ok(size) if size <= limit => Ok(()),
+        Ok(size) => Err(Error::invalid(format!(
+            "{field} must be at most {limit} bytes of JSON, but is {size}"
+        ))),
+        Err(rule) => Err(Error::invalid(format!("{field} must not {rule}"))),
+    }
+}
+
+/// At least the length that jsonb prints: it adds a space after `,` and `:`, and spells out
+/// exponents.
+fn stored_size(json: &[u8]) -> Result<usize, &'static str> {
+    let (mut rest, mut size, mut depth) = (json, 0, 0);
+    while let Some(&byte) = rest.first() {
+        let (read, printed) = match byte {
+            b'"' => string_length(rest).map(|length| (length, length))?,
+            b'-' | b'0'..=b'9' => number_length(rest)?,
+            b',' | b':' => (1, 2),
+            b' ' | b'\t' | b'\n' | b'\r' => (1, 0),
+            b'[' | b'{' if depth == JSON_DEPTH => return Err("be nested more than 127 deep"),
+            b'[' | b'{' => {
+                depth += 1;
+                (1, 1)
+            }
+            b']' | b'}' => {
+                depth = depth.saturating_sub(1);
+                (1, 1)
+            }
+            _ => (1, 1),
+        };
+        rest = rest.get(read..).unwrap_or_default();
+        size += printed;
+    }
+    Ok(size)
+}
+
+/// The length of the string that `json` starts with, quotes included.
+fn string_length(json: &[u8]) -> Result<usize, &'static str> {
+    let escaped_unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let mut at = 1;
+    while let Some(&byte) = json.get(at) {
+        at += match byte {
+            b'"' => break,
+            b'\\' => match escaped_unit(at) {
+                Some(0) => return Err("contain NUL (\\u0000), which Postgres cannot store"),
+                Some(0xD800..0xDC00) if matches!(escaped_unit(at + 6), Some(0xDC00..0xE000)) => 12,
+                Some(0xD800..0xE000) => return Err("contain half of a surrogate pair"),
+                _ => 2,
+            },
+            _ => 1,
+        };
+    }
+    Ok(at + 1)
+}
+
+/// The length of the number that `json` starts with, as written and as printed.
+fn number_length(json: &[u8]) -> Result<(usize, usize), &'static str> {
+    let length = json.iter().take_while(|b| b.is_ascii_digit() || b"+-.eE".contains(b)).count();
+    let zeros = match json[..length].iter().position(|b| b.eq_ignore_ascii_case(&b'e')) {
+        None => Some(0),
+        Some(e) => {
+            str::from_utf8(&json[e + 1..length]).ok().and_then(|text| text.parse::<i32>().ok())
+        }
+    };
+    match zeros.map(|zeros| length + zeros.unsigned_abs() as usize) {
+        Some(printed) if printed <= NUMBER_DIGITS => Ok((length, printed)),
+        _ => Err("contain a number of more than 16383 digits"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn size_is_what_jsonb_prints() {
+        let printed = r#"{"a": [1, -2.5, true], "b:,": "\\u0000 \" é"}"#;
+        let written = r#"{ "a":[1,-2.5,true],"b:,":"\\u0000 \" é" }"#;
+        assert_eq!(stored_size(written.as_bytes()), Ok(printed.len()));
+        assert!(stored_size(b"1e300").unwrap() >= 301);
+    }
+
+    #[test]
+    fn what_postgres_would_refuse_is_refused() {
+        let deep = format!("{}{}", "[".repeat(128), "]".repeat(128));
+        for json in
+            [r#""\u0000""#, r#"{"\ud83d":1}"#, r#""\ude00""#, "1e131072", "1e-99999999999", &deep]
+        {
+            assert!(stored_size(json.as_bytes()).is_err(), "{json}");
+        }
+        assert!(stored_size(br#""\ud83d\ude00""#).is_ok());
+    }
+}

@@ -1,0 +1,139 @@
+//! Enqueues jobs on the caller's transaction.
+
+mod insert;
+
+use std::borrow::Cow;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use sqlx::PgConnection;
+
+use crate::client::Client;
+use crate::error::Result;
+use crate::job::NewJob;
+use crate::schema::Schema;
+
+impl Client {
+    /// Enqueues a job in your transaction: it runs if, and only if, the transaction commits.
+    ///
+    /// A job that breaks a limit is refused before anything is sent, so the transaction stays
+    /// usable.
+    ///
+    /// ```
+    /// # #[derive(serde::Serialize)] struct Welcome { user_id: i64 }
+    /// # impl forebay::Job for Welcome { const KIND: &'static str = "email.welcome"; }
+    /// # async fn example(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut tx = pool.begin().await?;
+    /// forebay::Client::new().enqueue(&mut tx, Welcome { user_id: 7 }).max_attempts(3).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// A pool would enqueue outside your transaction, so it does not compile:
+    ///
+    /// ```compile_fail,E0308
+    /// # #[derive(serde::Serialize)] struct Welcome { user_id: i64 }
+    /// # impl forebay::Job for Welcome { const KIND: &'static str = "email.welcome"; }
+    /// # async fn example(mut pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
+    /// forebay::Client::new().enqueue(&mut pool, Welcome { user_id: 7 }).max_attempts(3).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn enqueue<'a>(&self, tx: &'a mut PgConnection, job: impl Into<NewJob>) -> Enqueue<'a> {
+        Enqueue { schema: self.schema.clone(), tx, job: job.into() }
+    }
+
+    /// Like [`enqueue`](Self::enqueue), for a job that has no Rust type.
+    pub fn enqueue_json<'a>(
+        &self,
+        tx: &'a mut PgConnection,
+        kind: impl Into<Cow<'static, str>>,
+        payload: impl Serialize,
+    ) -> Enqueue<'a> {
+        self.enqueue(tx, NewJob::json(kind, payload))
+    }
+
+    /// Enqueues any number of [`Job`](crate::Job)s or [`NewJob`]s, and answers in the same order.
+    ///
+    /// If one breaks a limit, none is sent. They go in one statement for each 64 MiB.
+    pub fn enqueue_many<'a, I>(
+        &self,
+        tx: &'a mut PgConnection,
+        jobs: I,
+    ) -> impl Future<Output = Result<Vec<Enqueued>>> + Send + use<'a, I>
+    where
+        I: IntoIterator<Item: Into<NewJob>>,
+    {
+        // Outside the future, so that the iterator need not be `Send`.
+        let batches = insert::batches(jobs.into_iter().map(Into::into));
+        let schema = self.schema.clone();
+        async move {
+            let mut enqueued = Vec::new();
+            for batch in batches? {
+                enqueued
+                    .extend(batch.insert(&schema, tx).await?.into_iter().map(|id| Enqueued { id }));
+            }
+            Ok(enqueued)
+        }
+    }
+}
+
+/// A job that is in your transaction.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Enqueued {
+    id: i64,
+}
+
+impl Enqueued {
+    /// The job's id, which stays the same through every attempt.
+    pub fn id(&self) -> i64 {
+        self.id
+    }
+}
+
+/// A job about to be enqueued: set its options, then `.await` it.
+#[must_use = "nothing is enqueued until this is awaited"]
+pub struct Enqueue<'a> {
+    schema: Schema,
+    tx: &'a mut PgConnection,
+    job: NewJob,
+}
+
+impl Enqueue<'_> {
+    /// See [`NewJob::queue`].
+    pub fn queue(self, name: impl Into<Cow<'static, str>>) -> Self {
+        Self { job: self.job.queue(name), ..self }
+    }
+
+    /// See [`NewJob::delay`].
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { job: self.job.delay(delay), ..self }
+    }
+
+    /// See [`NewJob::run_at`].
+    pub fn run_at(self, time: impl Into<SystemTime>) -> Self {
+        Self { job: self.job.run_at(time), ..self }
+    }
+
+    /// See [`NewJob::max_attempts`].
+    pub fn max_attempts(self, max_attempts: u32) -> Self {
+        Self { job: self.job.max_attempts(max_attempts), ..self }
+    }
+
+    /// See [`NewJob::header`].
+    pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        Self { job: self.job.header(name, value), ..self }
+    }
+}
+
+impl<'a> IntoFuture for Enqueue<'a> {
+    type Output = Result<Enqueued>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let id = insert::Row::check(self.job)?.insert(&self.schema, self.tx).await?;
+            Ok(Enqueued { id })
+        })
+    }
+}

@@ -1,0 +1,47 @@
+-- What is known about each queue. Operators write one table and the enqueuer the other, so an
+-- operator's open transaction cannot hold up a resend.
+
+-- NULL means the default.
+CREATE TABLE forebay.queue_overrides (
+    queue forebay.queue_name PRIMARY KEY,
+    lease interval,
+    window_jobs integer,
+    window_bytes bigint
+);
+
+CREATE TABLE forebay.streams (
+    queue forebay.queue_name PRIMARY KEY,
+    -- The first half of the queue's entry ids. It grows with every resend.
+    epoch bigint NOT NULL DEFAULT 0,
+    -- The server and timeline on which the epoch began. Any other value brings a resend.
+    origin text
+);
+
+CREATE VIEW forebay.queues AS
+SELECT queue::text,
+       coalesce(lease, '30 seconds') AS lease,
+       coalesce(window_jobs, 20000) AS window_jobs,
+       coalesce(window_bytes, 67108864) AS window_bytes
+FROM forebay.streams FULL JOIN forebay.queue_overrides USING (queue);
+
+-- Changes the settings that are given and keeps the others.
+CREATE FUNCTION forebay.set_queue(
+    queue text, lease interval DEFAULT NULL, window_jobs bigint DEFAULT NULL, window_bytes bigint DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF lease NOT BETWEEN '1 second' AND '24 hours' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'lease must be from 1 second to 24 hours';
+    ELSIF window_jobs NOT BETWEEN 1 AND 1000000 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'window must be from 1 to 1000000 jobs';
+    ELSIF window_bytes NOT BETWEEN 1048576 AND 68719476736 THEN
+        RAISE invalid_parameter_value USING MESSAGE =
+            'window bytes must be from 1 MiB, the largest payload, to 64 GiB';
+    END IF;
+    INSERT INTO forebay.queue_overrides AS stored VALUES (queue, lease, window_jobs, window_bytes)
+    ON CONFLICT ON CONSTRAINT queue_overrides_pkey DO UPDATE SET
+        lease = coalesce(excluded.lease, stored.lease),
+        window_jobs = coalesce(excluded.window_jobs, stored.window_jobs),
+        window_bytes = coalesce(excluded.window_bytes, stored.window_bytes);
+END $$;
+
+INSERT INTO forebay.migrations (version) VALUES (4);
