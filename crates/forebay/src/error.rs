@@ -47,6 +47,11 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    #[cfg(feature = "redis")]
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     /// The five-character code, if Postgres itself refused.
     pub(crate) fn sqlstate(&self) -> Option<&str> {
         Some(server_error(self.as_sqlx()?)?.code())

@@ -17,6 +17,27 @@ mod migrate;
 mod producer;
 mod schema;
 
+#[cfg(feature = "redis")]
+mod attempts;
+#[cfg(feature = "redis")]
+mod backend;
+#[cfg(feature = "redis")]
+mod enqueuer;
+#[cfg(feature = "redis")]
+mod outage;
+#[cfg(feature = "redis")]
+mod process;
+#[cfg(feature = "redis")]
+mod reclaim;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "redis")]
+mod session;
+#[cfg(feature = "redis")]
+mod stream;
+#[cfg(feature = "redis")]
+mod worker;
+
 pub use admin::{
     AttemptError, DeadFilter, DeadJob, QueueChange, QueueSettings, QueueStatus, Status,
 };
@@ -25,3 +46,10 @@ pub use database::Database;
 pub use error::{Error, ErrorKind};
 pub use job::{Job, NewJob};
 pub use producer::{Enqueue, Enqueued};
+
+#[cfg(feature = "redis")]
+pub use {
+    backend::Backend,
+    enqueuer::{Enqueuer, Health},
+    worker::{Context, Failure, Worker},
+};

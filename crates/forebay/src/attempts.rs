@@ -1,0 +1,119 @@
+//! Fail: records in Postgres how attempts ended. Only then may their entries be acknowledged.
+
+use std::time::Duration;
+
+use sqlx::Row;
+use tokio::sync::Mutex;
+
+use crate::database::Database;
+use crate::error::Result;
+use crate::session::Session;
+use crate::stream::EntryId;
+
+/// The most attempts in one statement.
+pub(crate) const BATCH: usize = 1000;
+const LIMIT: Duration = Duration::from_secs(4);
+const ERROR_CHARS: usize = 2000;
+
+/// How an attempt ended, if not in success.
+#[derive(Debug)]
+pub(crate) enum Ending {
+    /// Charged. The delay replaces the backoff.
+    Retry(String, Option<Duration>),
+    Permanent(String),
+    /// Uncharged.
+    Snooze(Duration),
+    /// Uncharged, for a day.
+    UnknownKind,
+}
+
+impl Ending {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Retry(..) => "retry",
+            Self::Permanent(_) => "permanent",
+            Self::Snooze(_) => "snooze",
+            Self::UnknownKind => "unknown_kind",
+        }
+    }
+
+    fn message(&self) -> &str {
+        match self {
+            Self::Retry(message, _) | Self::Permanent(message) => message,
+            Self::Snooze(_) => "",
+            Self::UnknownKind => "no worker on this queue has a handler for this kind",
+        }
+    }
+
+    fn delay(&self) -> Option<Duration> {
+        match self {
+            Self::Retry(_, delay) => *delay,
+            Self::Snooze(delay) => Some(*delay),
+            Self::Permanent(_) | Self::UnknownKind => None,
+        }
+    }
+}
+
+/// Cuts an error to the stored length and replaces NUL, which would fail its whole batch.
+pub(crate) fn storable(error: &str) -> String {
+    error.chars().take(ERROR_CHARS).map(|c| if c == '\0' { '\u{FFFD}' } else { c }).collect()
+}
+
+/// What became of the job.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Fate {
+    Scheduled,
+    Dead,
+    /// The attempt had already ended, so nothing changed.
+    LeaseLost,
+    /// Another transaction holds the row. The entry must not be acknowledged yet.
+    Locked,
+}
+
+/// One connection, opened on first use and again after any error.
+pub(crate) struct Attempts {
+    database: Database,
+    line: Mutex<Line>,
+}
+
+struct Line {
+    session: Option<Session>,
+    limit: Duration,
+}
+
+impl Attempts {
+    pub(crate) fn new(database: Database) -> Self {
+        Self { database, line: Mutex::new(Line { session: None, limit: LIMIT }) }
+    }
+
+    /// Commits the endings durably, and returns each one's fate. A repeat changes nothing.
+    pub(crate) async fn end(&self, batch: &[(EntryId, &Ending)]) -> Result<Vec<Fate>> {
+        let mut line = self.line.lock().await;
+        let mut session = match line.session.take() {
+            Some(session) => session,
+            None => Session::open(&self.database, LIMIT).await?,
+        };
+        // Doubled until this call succeeds, so that a batch that is merely slow gets through.
+        session.limit = line.limit;
+        line.limit = (line.limit * 2).min(Duration::from_secs(120));
+
+        let endings = || batch.iter().map(|(_, ending)| ending);
+        let query = session
+            .query("SELECT place, state FROM forebay.end_attempts($1, $2, $3, $4, $5)")
+            .bind(batch.iter().map(|(entry, _)| entry.epoch).collect::<Vec<_>>())
+            .bind(batch.iter().map(|(entry, _)| entry.seq).collect::<Vec<_>>())
+            .bind(endings().map(|ending| ending.name()).collect::<Vec<_>>())
+            .bind(endings().map(|ending| ending.message()).collect::<Vec<_>>())
+            .bind(endings().map(|ending| Some(ending.delay()?.as_secs_f64())).collect::<Vec<_>>());
+        let mut fates = vec![Fate::LeaseLost; batch.len()];
+        for row in session.rows(query).await? {
+            fates[row.try_get::<i64, _>(0)? as usize - 1] = match row.try_get(1)? {
+                "scheduled" => Fate::Scheduled,
+                "dead" => Fate::Dead,
+                _ => Fate::Locked,
+            };
+        }
+        *line = Line { session: Some(session), limit: LIMIT };
+        Ok(fates)
+    }
+}

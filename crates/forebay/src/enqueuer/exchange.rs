@@ -1,0 +1,73 @@
+//! One round of Redis calls for one queue. It runs in the background, so that Postgres works
+//! meanwhile and a slow node holds up no other queue.
+
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::redis::{Redis, refused_with};
+use crate::stream::{Batch, Checked, Look, Stream};
+
+/// The calls to make, in this order.
+pub(super) struct Exchange {
+    pub(super) stream: Stream,
+    pub(super) epoch: i64,
+    pub(super) lease: Duration,
+    /// The watermark's epoch, as seen when the stream was found broken.
+    pub(super) replace: Option<String>,
+    /// Before the append, which may be counting on the room.
+    pub(super) free: Option<Free>,
+    pub(super) append: Option<Batch>,
+    pub(super) look: bool,
+    pub(super) horizon: i64,
+}
+
+pub(super) struct Free {
+    pub(super) keep_from: i64,
+    pub(super) above: Vec<i64>,
+}
+
+pub(super) struct Report {
+    /// The seq at which the stream ends.
+    pub(super) last: i64,
+    pub(super) look: Option<Look>,
+    /// Redis is out of memory, and refused the append.
+    pub(super) full: Option<Error>,
+}
+
+/// Unwraps a checked call, or ends the exchange with a broken stream.
+macro_rules! intact {
+    ($checked:expr) => {
+        match $checked {
+            Ok(value) => value,
+            Err(broken) => return Ok(Err(broken)),
+        }
+    };
+}
+
+impl Exchange {
+    pub(super) async fn run(self, redis: Redis) -> Result<Checked<Report>> {
+        let Self { stream, epoch, lease, .. } = self;
+        let mut report = Report { last: 0, look: None, full: None };
+        if let Some(seen) = self.replace {
+            stream.replace(&redis, epoch, lease, seen).await?;
+            tracing::trace!(target: "forebay::step", step = "replaced");
+        }
+        if let Some(free) = self.free {
+            report.last = intact!(stream.free(&redis, epoch, free.keep_from, &free.above).await?);
+            tracing::trace!(target: "forebay::step", step = "freed");
+        }
+        if let Some(batch) = self.append {
+            match stream.append(&redis, epoch, batch).await {
+                // Settling must go on, because that is what makes room.
+                Err(error) if refused_with(&error, "OOM") => report.full = Some(error),
+                appended => report.last = intact!(appended?),
+            }
+            tracing::trace!(target: "forebay::step", step = "appended");
+        }
+        if self.look || report.full.is_some() {
+            let look = intact!(stream.look(&redis, epoch, lease, self.horizon).await?);
+            (report.last, report.look) = (look.last, Some(look));
+        }
+        Ok(Ok(report))
+    }
+}

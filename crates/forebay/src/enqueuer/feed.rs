@@ -1,0 +1,215 @@
+//! What the leader knows of one queue's stream, and which Redis calls it owes.
+//!
+//! Only one exchange runs at a time, and one more batch may wait behind it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::exchange::{Exchange, Free, Report};
+use crate::outage::Backoff;
+use crate::stream::{Batch, Broken, Look, Stream};
+
+/// XACK cannot ring, so a stream with entries is looked at on a timer between these two.
+const FASTEST_LOOK: Duration = Duration::from_millis(2);
+const SLOWEST_LOOK: Duration = Duration::from_millis(250);
+/// The fastest when no job is waiting for the room.
+const UNHURRIED_LOOK: Duration = Duration::from_millis(20);
+const EMPTY_LOOK: Duration = Duration::from_secs(30);
+const FULL_WAIT: Duration = Duration::from_millis(250);
+
+enum State {
+    /// Not checked yet, or a call failed and may or may not have run.
+    Unknown,
+    Sound,
+    /// Waits for a new epoch to be committed.
+    Broken(Broken),
+    /// Has its new epoch, and must be replaced. Holds the watermark's epoch as it was seen.
+    Replacing(String),
+}
+
+pub(super) struct Feed {
+    state: State,
+    /// A reason to resend, whatever the stream looks like.
+    distrust: Option<&'static str>,
+    /// The seq at which the stream will end once the batches in hand are appended.
+    tail: i64,
+    outbox: Option<Batch>,
+    free: Option<Free>,
+    /// The size of the running exchange's batch, if an exchange is running.
+    running: Option<usize>,
+    backoff: Backoff,
+    retry_at: Instant,
+    append_at: Instant,
+    look_at: Instant,
+    looked: Instant,
+    look_every: Duration,
+    /// How far workers had read at the last look.
+    horizon: i64,
+}
+
+impl Feed {
+    pub(super) fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            state: State::Unknown,
+            distrust: None,
+            tail: 0,
+            outbox: None,
+            free: None,
+            running: None,
+            backoff: Backoff::new(),
+            retry_at: now,
+            append_at: now,
+            look_at: now,
+            looked: now,
+            look_every: FASTEST_LOOK,
+            horizon: 0,
+        }
+    }
+
+    pub(super) fn tail(&self) -> i64 {
+        self.tail
+    }
+
+    /// The bytes of its batches in memory.
+    pub(super) fn bytes(&self) -> usize {
+        self.outbox.as_ref().map_or(0, Batch::bytes) + self.running.unwrap_or(0)
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        matches!(self.state, State::Sound) && self.distrust.is_none()
+    }
+
+    /// From when it can take another batch, if at all.
+    pub(super) fn accepts_at(&self) -> Option<Instant> {
+        (self.is_sound() && self.outbox.is_none()).then_some(self.append_at)
+    }
+
+    /// Queues a batch that starts at [`tail`](Self::tail).
+    pub(super) fn send(&mut self, batch: Batch, hurried: bool) {
+        let soon = if hurried { FASTEST_LOOK } else { UNHURRIED_LOOK };
+        if self.look_every == EMPTY_LOOK {
+            (self.look_every, self.looked) = (soon, Instant::now());
+            self.look_at = self.look_at.min(self.looked + soon);
+        }
+        self.tail = batch.last;
+        self.outbox = Some(batch);
+    }
+
+    /// Frees the entries before `keep_from`, and the `settled` ones after it.
+    pub(super) fn free(&mut self, keep_from: i64, settled: &[i64]) {
+        let mut above = self.free.take().map(|free| free.above).unwrap_or_default();
+        above.extend(settled.iter().filter(|&&seq| seq > keep_from));
+        self.free = Some(Free { keep_from, above });
+    }
+
+    pub(super) fn look_now(&mut self) {
+        self.look_at = Instant::now();
+    }
+
+    /// The stream is not as empty as the last look took it to be.
+    pub(super) fn keep_looking(&mut self) {
+        self.look_at = self.look_at.min(Instant::now() + SLOWEST_LOOK);
+    }
+
+    pub(super) fn distrust(&mut self, cause: &'static str) {
+        if !matches!(self.state, State::Broken(_)) {
+            self.distrust = Some(cause);
+        }
+    }
+
+    pub(super) fn broken(&self) -> Option<&Broken> {
+        match &self.state {
+            State::Broken(broken) => Some(broken),
+            _ => None,
+        }
+    }
+
+    /// Starts over, now that a new epoch is committed.
+    pub(super) fn replace(&mut self) {
+        if let State::Broken(broken) = std::mem::replace(self, Self::new()).state {
+            self.state = State::Replacing(broken.seen);
+        }
+    }
+
+    /// When its next exchange is due.
+    pub(super) fn due_at(&self) -> Option<Instant> {
+        match self.state {
+            _ if self.running.is_some() => None,
+            State::Broken(_) => None,
+            State::Sound if self.is_sound() && self.outbox.is_none() && self.free.is_none() => {
+                Some(self.look_at)
+            }
+            _ => Some(self.retry_at),
+        }
+    }
+
+    pub(super) fn start(&mut self, stream: &Stream, epoch: i64, lease: Duration) -> Exchange {
+        let sound = self.is_sound();
+        let append = self.outbox.take().filter(|_| sound);
+        self.running = Some(append.as_ref().map_or(0, Batch::bytes));
+        Exchange {
+            stream: stream.clone(),
+            // No watermark has this epoch, so the check fails and says what it saw.
+            epoch: if self.distrust.is_some() && !matches!(self.state, State::Replacing(_)) {
+                -1
+            } else {
+                epoch
+            },
+            lease,
+            replace: match &self.state {
+                State::Replacing(seen) => Some(seen.clone()),
+                _ => None,
+            },
+            // If this call fails, entries behind a slow job stay until that job has ended too.
+            free: self.free.take(),
+            append,
+            look: !sound || Instant::now() >= self.look_at,
+            horizon: self.horizon,
+        }
+    }
+
+    pub(super) fn succeeded(&mut self, report: &Report) {
+        (self.state, self.running) = (State::Sound, None);
+        self.backoff.reset();
+        // Otherwise Redis was rewound, or is full, or already had them. Postgres fills the gap.
+        if self.outbox.as_ref().is_none_or(|batch| batch.after != report.last) {
+            (self.outbox, self.tail) = (None, report.last);
+        }
+        if report.full.is_some() {
+            self.append_at = Instant::now() + FULL_WAIT;
+        }
+    }
+
+    pub(super) fn failed(&mut self) {
+        (self.outbox, self.running) = (None, None);
+        self.retry_at = Instant::now() + self.backoff.next();
+        if !matches!(self.state, State::Replacing(_)) {
+            self.state = State::Unknown;
+        }
+    }
+
+    pub(super) fn found_broken(&mut self, mut broken: Broken) {
+        if let Some(cause) = self.distrust.take() {
+            broken.cause = cause.to_owned();
+        }
+        (self.state, self.outbox, self.running) = (State::Broken(broken), None, None);
+    }
+
+    /// Times the next look for when a quarter of the `left` entries should be done, going by the
+    /// `done` since the last one.
+    pub(super) fn pace(&mut self, look: &Look, done: usize, left: usize, hurried: bool) {
+        let now = Instant::now();
+        let slower = (self.look_every * 2).min(SLOWEST_LOOK);
+        let every = match done {
+            0 => slower,
+            _ => (now - self.looked).mul_f64((left / 4).max(1) as f64 / done as f64).min(slower),
+        };
+        self.look_every = match left == 0 && look.is_drained() {
+            true => EMPTY_LOOK,
+            false => every.max(if hurried { FASTEST_LOOK } else { UNHURRIED_LOOK }),
+        };
+        (self.looked, self.look_at, self.horizon) = (now, now + self.look_every, look.delivered);
+    }
+}

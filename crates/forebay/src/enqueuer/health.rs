@@ -1,0 +1,95 @@
+//! Whether an enqueuer leads, and whether its servers answer.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::error::Error;
+use crate::outage::Outage;
+use crate::redis::Redis;
+
+const PING_EVERY: Duration = Duration::from_secs(1);
+
+/// A live view of one [`Enqueuer`](crate::Enqueuer).
+#[derive(Clone, Debug, Default)]
+pub struct Health(Arc<Mutex<State>>);
+
+#[derive(Debug)]
+struct State {
+    leader: bool,
+    postgres: Result<(), String>,
+    redis: Result<(), String>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        let not_yet = |server| Err(format!("not connected to {server}"));
+        Self { leader: false, postgres: not_yet("Postgres"), redis: not_yet("Redis") }
+    }
+}
+
+impl Health {
+    /// Whether it is the one that moves jobs now.
+    pub fn is_leader(&self) -> bool {
+        self.0.lock().leader
+    }
+
+    /// Whether it reaches both servers, and if not, why. A standby is ready too.
+    pub fn ready(&self) -> Result<(), String> {
+        let state = self.0.lock();
+        state.postgres.clone().and(state.redis.clone())
+    }
+
+    /// Called often, so that an exporter that drops idle gauges keeps this one.
+    pub(super) fn set_leader(&self, leader: bool) {
+        metrics::gauge!("forebay_enqueuer_leader").set(u8::from(leader));
+        if std::mem::replace(&mut self.0.lock().leader, leader) != leader {
+            tracing::info!("{}", if leader { "leading" } else { "no longer leading" });
+        }
+    }
+
+    pub(super) fn postgres(&self, error: Option<&Error>) {
+        self.0.lock().postgres = error.map_or(Ok(()), |error| Err(error.to_string()));
+    }
+
+    /// The guard marks the enqueuer as stopped, however its future ends.
+    pub(super) fn until_dropped(&self) -> impl Drop + use<> {
+        struct Stopped(Health);
+        impl Drop for Stopped {
+            fn drop(&mut self) {
+                self.0.set_leader(false);
+                *self.0.0.lock() = State::default();
+            }
+        }
+        Stopped(self.clone())
+    }
+
+    /// Pings, since a standby or an idle leader would otherwise not notice an outage.
+    pub(super) async fn watch_redis(&self, redis: Redis) -> Infallible {
+        let outage = Outage::of("redis");
+        loop {
+            let result = redis.ping().await;
+            let was = std::mem::replace(
+                &mut self.0.lock().redis,
+                result.as_ref().map_err(Error::to_string).copied(),
+            );
+            match result {
+                Err(error) => outage.failed(&error),
+                Ok(()) if was.is_ok() => {}
+                Ok(()) => {
+                    outage.over();
+                    // An error here only means that INFO is not allowed.
+                    if let Ok(Some(policy)) = redis.evicting_policy().await {
+                        tracing::warn!(
+                            policy,
+                            "Redis may evict streams, and jobs would run twice; use noeviction"
+                        );
+                    }
+                }
+            }
+            tokio::time::sleep(PING_EVERY).await;
+        }
+    }
+}

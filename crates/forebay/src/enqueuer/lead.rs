@@ -1,0 +1,125 @@
+//! Lead: the advisory lock, and the one connection that holds it.
+//!
+//! Everything that the leader commits goes through that connection, so a deposed leader can
+//! change nothing.
+
+use std::time::Duration;
+
+use sqlx::{PgConnection, Row};
+use tokio::time::Instant;
+
+use crate::database::Database;
+use crate::error::{Error, ErrorKind, Result};
+use crate::session::{Session, within};
+
+pub(super) const STAND_EVERY: Duration = Duration::from_millis(250);
+const DEPOSE_EVERY: Duration = Duration::from_secs(2);
+
+/// The server cancels a statement after this long, so that a longer silence means a dead link.
+const STATEMENT_LIMIT: Duration = Duration::from_secs(3);
+const LONGEST_STATEMENT_LIMIT: Duration = Duration::from_secs(600);
+const ANSWER_MARGIN: Duration = Duration::from_secs(1);
+
+pub(super) struct Candidate {
+    session: Session,
+    depose_at: Instant,
+}
+
+impl Candidate {
+    pub(super) async fn connect(database: &Database) -> Result<Self> {
+        let mut session = Session::open(database, STATEMENT_LIMIT + ANSWER_MARGIN).await?;
+        let mut other = database.connect().await?;
+        within(session.limit, refuse_transaction_pooler(&mut session.connection, &mut other))
+            .await?;
+        within(session.limit, database.client().check_schema(&mut session.connection)).await?;
+        let name = format!("forebay enqueuer {}", crate::process::name());
+        let configure = session
+            .query(include_str!("sql/configure.sql"))
+            .bind(name)
+            .bind(millis(STATEMENT_LIMIT));
+        session.execute(configure).await?;
+        Ok(Self { session, depose_at: Instant::now() + DEPOSE_EVERY })
+    }
+
+    /// Tries once to take the lock.
+    pub(super) async fn stand(mut self) -> Result<Result<Lock, Self>> {
+        let row = self.session.row(self.session.query(include_str!("sql/stand.sql"))).await?;
+        match row.try_get(0)? {
+            // After a failover, a new connection may find the new primary.
+            None => Err(Error::new(
+                ErrorKind::Postgres,
+                "Postgres is read-only; the URL must lead to the primary",
+            )),
+            Some(true) => Ok(Ok(Lock { session: self.session, statement_limit: STATEMENT_LIMIT })),
+            Some(false) => {
+                if Instant::now() >= self.depose_at {
+                    self.depose_at = Instant::now() + DEPOSE_EVERY;
+                    self.session
+                        .execute(self.session.query(include_str!("sql/depose.sql")))
+                        .await?;
+                }
+                Ok(Err(self))
+            }
+        }
+    }
+}
+
+/// Under a transaction pooler two enqueuers could both win the lock. Such a pooler hands the
+/// server session that one client just used to the next, and then gives the first client another.
+async fn refuse_transaction_pooler(
+    ours: &mut PgConnection,
+    other: &mut PgConnection,
+) -> Result<()> {
+    // Simple queries, because prepared ones may not survive a pooler.
+    async fn pid(connection: &mut PgConnection, sql: &'static str) -> Result<i32> {
+        let rows = sqlx::raw_sql(sql).fetch_all(connection).await?;
+        Ok(rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?)
+    }
+    const PID: &str = "SELECT pg_backend_pid()";
+    let first = pid(ours, PID).await?;
+    let pooled = pid(other, "BEGIN; SELECT pg_backend_pid()").await? == first
+        || pid(ours, PID).await? != first;
+    sqlx::raw_sql("ROLLBACK").execute(other).await?;
+    if pooled {
+        let why = "the Postgres URL leads to a pooler in transaction mode, where the enqueuer's lock cannot \
+                   work; connect it directly, or in session mode";
+        return Err(Error::new(ErrorKind::Setup, why));
+    }
+    Ok(())
+}
+
+/// The connection that holds the lock. Dropping it steps down.
+pub(super) struct Lock {
+    pub(super) session: Session,
+    statement_limit: Duration,
+}
+
+impl Lock {
+    /// Takes a turn's result. A statement that the server itself gave up on has changed nothing,
+    /// and is tried again. After any other error the outcome is unknown, so the term must end.
+    pub(super) async fn recover(&mut self, result: Result<()>) -> Result<()> {
+        let limit = match result.as_ref().map_err(Error::sqlstate) {
+            Ok(()) => STATEMENT_LIMIT,
+            // Slow, not stuck: a long-open transaction can leave millions of dead rows to skip.
+            Err(Some("57014")) => (self.statement_limit * 2).min(LONGEST_STATEMENT_LIMIT),
+            Err(Some("55P03" | "40P01")) => self.statement_limit,
+            Err(_) => return result,
+        };
+        if let Err(error) = result {
+            tracing::debug!(%error, "trying again");
+        }
+        if limit != self.statement_limit {
+            let set = self
+                .session
+                .query("SELECT set_config('statement_timeout', $1, false)")
+                .bind(millis(limit));
+            self.session.execute(set).await?;
+            (self.statement_limit, self.session.limit) = (limit, limit + ANSWER_MARGIN);
+        }
+        Ok(())
+    }
+}
+
+fn millis(span: Duration) -> String {
+    span.as_millis().to_string()
+}

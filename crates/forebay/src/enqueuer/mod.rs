@@ -1,0 +1,114 @@
+//! The enqueuer: one leader moves committed jobs from Postgres to Redis, and settles them.
+//!
+//! `lead` wins the lock, and `term` is the loop that runs while it is held. Its steps are `admit`,
+//! `resend`, `settle` and `schedule`, all on the lock's connection. They change each `queue`, whose
+//! `feed` talks to Redis in the background.
+
+mod admit;
+mod census;
+mod cursor;
+mod doorbell;
+mod exchange;
+mod feed;
+mod health;
+mod lead;
+mod ledger;
+mod listen;
+mod queue;
+mod resend;
+mod schedule;
+mod settle;
+mod takeover;
+mod term;
+mod tid;
+
+use crate::backend::Backend;
+use crate::error::{ErrorKind, Result};
+use crate::outage::{Backoff, Outage};
+pub use health::Health;
+
+/// Moves committed jobs to Redis, and due retries back to their queues.
+///
+/// Run any number, in your application or as `forebay enqueuer`: one leads, and the others stand
+/// by. It needs direct connections to Postgres, or a pooler in session mode.
+///
+/// ```
+/// # async fn example(backend: forebay::Backend) -> Result<(), forebay::Error> {
+/// # let shutdown = async {};
+/// forebay::Enqueuer::new(backend).run(shutdown).await
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "an enqueuer does nothing until it is run"]
+pub struct Enqueuer {
+    backend: Backend,
+    health: Health,
+}
+
+impl Enqueuer {
+    /// An enqueuer for every queue in the backend's schema.
+    pub fn new(backend: Backend) -> Self {
+        Self { backend, health: Health::default() }
+    }
+
+    /// A live view of this enqueuer, for probes.
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// Leads or stands by until `shutdown` completes, waiting out any outage.
+    ///
+    /// It fails only at the start, if the database is not set up for it. Stopping is safe at any
+    /// moment, so dropping this future is as good as `shutdown`.
+    pub async fn run(self, shutdown: impl Future) -> Result<()> {
+        let _stopped = self.health.until_dropped();
+        tokio::select! {
+            result = self.serve() => result,
+            never = self.health.watch_redis(self.backend.connect()) => match never {},
+            _ = shutdown => Ok(()),
+        }
+    }
+
+    async fn serve(&self) -> Result<()> {
+        let (outage, mut backoff) = (Outage::of("postgres"), Backoff::new());
+        let mut has_worked = false;
+        loop {
+            let Err(error) = self
+                .stand_and_lead(|| {
+                    has_worked = true;
+                    self.health.postgres(None);
+                    outage.over();
+                    backoff.reset();
+                })
+                .await;
+            self.health.set_leader(false);
+            self.health.postgres(Some(&error));
+            if error.kind() == ErrorKind::Setup && !has_worked {
+                return Err(error);
+            }
+            outage.failed(&error);
+            tokio::time::sleep(backoff.next()).await;
+        }
+    }
+
+    /// One connection's life. `working` is called each time that Postgres has answered well.
+    async fn stand_and_lead(&self, mut working: impl FnMut()) -> Result<std::convert::Infallible> {
+        let mut candidate = lead::Candidate::connect(self.backend.database()).await?;
+        let lock = loop {
+            match candidate.stand().await? {
+                Ok(lock) => break lock,
+                Err(again) => candidate = again,
+            }
+            working();
+            self.health.set_leader(false);
+            tokio::time::sleep(lead::STAND_EVERY).await;
+        };
+        self.health.set_leader(true);
+        let mut term = term::Term::new(&self.backend, lock, self.health.clone());
+        loop {
+            term.turn().await?;
+            working();
+            term.rest().await;
+        }
+    }
+}

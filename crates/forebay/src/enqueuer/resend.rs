@@ -1,0 +1,133 @@
+//! Resend: rebuilds from Postgres whatever Redis has lost. No attempt is charged.
+//!
+//! A stream that is merely behind gets the rows that it lacks. One that is broken gets a new epoch
+//! first, and its rows get new entry ids. A crash between any two of these steps leaves a stream
+//! that fails its check or rows of an old epoch, and the next leader carries on from either.
+
+use std::time::Duration;
+
+use sqlx::Row;
+use tokio::time::Instant;
+
+use super::ledger::runs;
+use super::queue::{BATCH_BYTES, BATCH_JOBS, LOCKED_WAIT, Queue};
+use super::term::Term;
+use crate::error::Result;
+
+/// The least time between a queue's resends, should something keep breaking its stream.
+const RESEND_EVERY: Duration = Duration::from_secs(1);
+const RENUMBER_JOBS: usize = 10_000;
+
+impl Term {
+    pub(super) async fn resend(&mut self) -> Result<()> {
+        let broken = self.due(Queue::new_epoch_at);
+        if !broken.is_empty() {
+            self.start_epochs(&broken).await?;
+        }
+        // One of each in a turn, so that healthy queues are served in between.
+        if let Some(&place) = self.due(Queue::renumber_at).first() {
+            self.renumber(place).await?;
+        }
+        if let Some(&place) = self.due(Queue::reload_at).first().filter(|_| self.can_batch()) {
+            self.reload(place).await?;
+        }
+        Ok(())
+    }
+
+    fn due(&self, at: fn(&Queue) -> Option<Instant>) -> Vec<usize> {
+        let now = Instant::now();
+        (0..self.queues.len())
+            .filter(|&place| at(&self.queues[place]).is_some_and(|at| at <= now))
+            .collect()
+    }
+
+    async fn start_epochs(&mut self, places: &[usize]) -> Result<()> {
+        let queues = || places.iter().map(|&place| &self.queues[place]);
+        // After Postgres lost commits, Redis may know a later epoch. Anything absurd is not ours.
+        let seen = |queue: &Queue| {
+            queue.feed.broken()?.seen.parse::<i64>().ok().filter(|&epoch| epoch < 1 << 40)
+        };
+        let session = &mut self.lock.session;
+        let query = session
+            .query(include_str!("sql/new_epoch.sql"))
+            .bind(queues().map(|queue| &*queue.stream.queue).collect::<Vec<_>>())
+            .bind(
+                queues().map(|queue| seen(queue).unwrap_or(0).max(queue.epoch)).collect::<Vec<_>>(),
+            )
+            .bind(&self.origin);
+        let rows = session.rows(query).await?;
+        tracing::trace!(target: "forebay::step", step = "new_epoch");
+
+        for row in rows {
+            let queue = &mut self.queues[self.places[row.try_get::<&str, _>("queue")?]];
+            // A queue's first stream is not news.
+            if let Some(broken) = queue.feed.broken().filter(|_| queue.epoch > 0) {
+                let (name, cause) = (queue.stream.queue.clone(), broken.cause.clone());
+                let jobs = queue.ledger.len() + queue.strays.len();
+                tracing::warn!(queue = &*name, cause, jobs, "rebuilding the stream from Postgres");
+                metrics::counter!("forebay_resends_total", "queue" => name, "cause" => cause)
+                    .increment(1);
+                queue.resend_at = Instant::now() + RESEND_EVERY;
+            }
+            queue.epoch = row.try_get("epoch")?;
+            queue.strays.absorb(&mut queue.ledger);
+            queue.done.clear();
+            queue.feed.replace();
+        }
+        Ok(())
+    }
+
+    /// Gives rows of older epochs entry ids in this one, which ends their old attempts.
+    async fn renumber(&mut self, place: usize) -> Result<()> {
+        let queue = &mut self.queues[place];
+        let (old, sizes): (Vec<_>, Vec<_>) = queue.strays.iter().take(RENUMBER_JOBS).unzip();
+        let start = self.last_seq;
+        self.last_seq += old.len() as i64;
+        let session = &mut self.lock.session;
+        let query = session
+            .query(include_str!("sql/renumber.sql"))
+            .bind(&old)
+            .bind(queue.epoch)
+            .bind(start);
+        let mut moved: Vec<i64> = session.row(query).await?.try_get(0)?;
+        tracing::trace!(target: "forebay::step", step = "renumbered");
+
+        moved.sort_unstable();
+        let index = |seq: &i64| (seq - start - 1) as usize;
+        moved.iter().for_each(|seq| queue.ledger.push(*seq, sizes[index(seq)]));
+        queue.strays.remove(&moved.iter().map(|seq| old[index(seq)]).collect::<Vec<_>>());
+        if moved.len() < old.len() {
+            let gone = self.without_rows(&old).await?;
+            let queue = &mut self.queues[place];
+            queue.strays.remove(&gone);
+            if gone.len() < old.len() {
+                queue.strays_at = Instant::now() + LOCKED_WAIT;
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues the next batch of rows that lie beyond the end of the stream.
+    async fn reload(&mut self, place: usize) -> Result<()> {
+        let queue = &mut self.queues[place];
+        let (tail, mut bytes) = (queue.feed.tail(), 0);
+        let unsent = queue.ledger.iter().skip_while(|&(seq, _)| seq <= tail).take(BATCH_JOBS);
+        let fits = |&(_, size): &(i64, u32)| {
+            let has_room = bytes < BATCH_BYTES;
+            bytes += u64::from(size);
+            has_room
+        };
+        let wanted: Vec<_> = unsent.take_while(fits).map(|(seq, _)| seq).collect();
+        let (firsts, lasts) = runs(&wanted);
+        let session = &mut self.lock.session;
+        let rows = session
+            .rows(session.query(include_str!("sql/reload.sql")).bind(firsts).bind(lasts))
+            .await?;
+
+        // A missing row's attempt has already ended.
+        let sent = queue.send(&rows)?;
+        let missing = |seq: &i64| sent.binary_search_by_key(seq, |(seq, _)| *seq).is_err();
+        queue.ledger.remove(&wanted.into_iter().filter(missing).collect::<Vec<_>>());
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+-- Ends the session of a leader that went silent in the middle of a message, where the server's own
+-- timeouts do not apply. Only one of this role, which is all that it may end.
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE usename = session_user AND datname = current_database()
+  AND application_name LIKE 'forebay enqueuer %' AND wait_event_type = 'Client'
+  AND state_change < clock_timestamp() - interval '8 seconds'
+  AND pid IN (
+      SELECT pid FROM pg_locks
+      WHERE locktype = 'advisory' AND granted AND objsubid = 1
+        AND (classid::bigint << 32 | objid::bigint) = hashtextextended('forebay.leader', 0))

@@ -1,0 +1,227 @@
+//! One leader's time in office: a turn of every step that has work, and then a rest.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::census::{Census, Count};
+use super::doorbell::Doorbell;
+use super::exchange::Report;
+use super::health::Health;
+use super::lead::Lock;
+use super::queue::Queue;
+use super::schedule::Schedule;
+use crate::attempts::Attempts;
+use crate::backend::Backend;
+use crate::error::Result;
+use crate::outage::Outage;
+use crate::reclaim::reclaim;
+use crate::redis::Redis;
+use crate::stream::{Broken, Checked};
+
+/// How often settings are read. Well inside the idle timeout that ends a silent leader's session.
+const REFRESH_EVERY: Duration = Duration::from_secs(1);
+/// The most bytes of batches in memory, over all queues, before no more are made.
+const BATCH_MEMORY: usize = 8 << 20;
+
+pub(super) struct Term {
+    pub(super) backend: Backend,
+    pub(super) lock: Lock,
+    health: Health,
+    pub(super) doorbell: Doorbell,
+    pub(super) schedule: Schedule,
+    census: Census,
+
+    /// Only ever added to, so that background tasks can name a queue by its place.
+    pub(super) queues: Vec<Queue>,
+    pub(super) places: BTreeMap<Arc<str>, usize>,
+    /// The queue that was served last.
+    pub(super) served: usize,
+    /// The transactions that were open at the last scan.
+    pub(super) open_xids: Vec<i64>,
+    /// The last seq given out, and which server and timeline this is. Set by the takeover.
+    pub(super) last_seq: i64,
+    pub(super) origin: String,
+    has_taken_over: bool,
+    refresh_at: Instant,
+
+    redis: Redis,
+    redis_outage: Outage,
+    attempts: Arc<Attempts>,
+    tasks: JoinSet<Finished>,
+}
+
+enum Finished {
+    Exchange(usize, Result<Checked<Report>>),
+    Reclaim(usize, Result<()>),
+    Census(Box<Count>),
+}
+
+impl Term {
+    pub(super) fn new(backend: &Backend, lock: Lock, health: Health) -> Self {
+        Self {
+            backend: backend.clone(),
+            lock,
+            health,
+            doorbell: Doorbell::new(backend.database()),
+            schedule: Schedule::new(),
+            census: Census::new(backend.database().clone()),
+            queues: Vec::new(),
+            places: BTreeMap::new(),
+            served: 0,
+            open_xids: Vec::new(),
+            last_seq: 0,
+            origin: String::new(),
+            has_taken_over: false,
+            refresh_at: Instant::now(),
+            redis: backend.connect(),
+            redis_outage: Outage::of("redis"),
+            attempts: Arc::new(Attempts::new(backend.database().clone())),
+            tasks: JoinSet::new(),
+        }
+    }
+
+    /// An error ends the term. The next leader starts from what Postgres and Redis then hold.
+    pub(super) async fn turn(&mut self) -> Result<()> {
+        let result = self.steps().await;
+        if result.is_err() {
+            // A ring may have been taken and not yet acted on.
+            self.wake();
+        }
+        self.lock.recover(result).await
+    }
+
+    /// Each step changes the leader's memory only after its statement has committed.
+    async fn steps(&mut self) -> Result<()> {
+        if !self.has_taken_over {
+            self.take_over().await?;
+            self.has_taken_over = true;
+        }
+        if self.doorbell.check(&mut self.lock.session).await? {
+            self.wake();
+        }
+        self.exchange();
+        self.resend().await?;
+        self.admit().await?;
+        // Redis takes the batch while Postgres goes on.
+        self.exchange();
+        self.settle().await?;
+        self.exchange();
+        self.survey().await?;
+        self.promote().await?;
+
+        if Instant::now() >= self.refresh_at {
+            self.refresh().await?;
+            self.refresh_at = Instant::now() + REFRESH_EVERY;
+            self.health.set_leader(true);
+            if let Some(count) = self.census.start(&self.queues, &self.schedule) {
+                self.tasks.spawn(async { Finished::Census(Box::new(count.await)) });
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn wake(&mut self) {
+        self.queues.iter_mut().for_each(Queue::wake);
+        self.schedule.wake();
+    }
+
+    pub(super) fn can_batch(&self) -> bool {
+        self.queues.iter().map(|queue| queue.feed.bytes()).sum::<usize>() < BATCH_MEMORY
+    }
+
+    /// Waits until some step has work.
+    pub(super) async fn rest(&mut self) {
+        let can_batch = self.can_batch();
+        let queues = self.queues.iter().filter_map(|queue| queue.due_at(can_batch));
+        let due = queues
+            .chain(self.schedule.due_at())
+            .fold(self.refresh_at.min(self.doorbell.next_poll()), Instant::min);
+        // A timer that is already due would still wait for the next millisecond.
+        if due <= Instant::now() {
+            return;
+        }
+        tokio::select! {
+            () = tokio::time::sleep_until(due) => {}
+            () = self.doorbell.rung() => {}
+            Some(finished) = self.tasks.join_next() => self.collect(finished),
+        }
+    }
+
+    /// Takes in the background work that has finished, and starts the exchanges that are due.
+    fn exchange(&mut self) {
+        while let Some(finished) = self.tasks.try_join_next() {
+            self.collect(finished);
+        }
+        let now = Instant::now();
+        for (place, queue) in self.queues.iter_mut().enumerate() {
+            if queue.feed.due_at().is_some_and(|at| at <= now) {
+                let exchange = queue.feed.start(&queue.stream, queue.epoch, queue.settings.lease());
+                let redis = self.redis.clone();
+                self.tasks
+                    .spawn(async move { Finished::Exchange(place, exchange.run(redis).await) });
+            }
+        }
+    }
+
+    fn collect(&mut self, finished: Result<Finished, tokio::task::JoinError>) {
+        match finished {
+            Ok(Finished::Exchange(place, Ok(Ok(report)))) => self.reported(place, report),
+            Ok(Finished::Exchange(place, Ok(Err(broken)))) => {
+                self.queues[place].feed.found_broken(broken)
+            }
+            Ok(Finished::Exchange(place, Err(error))) => {
+                self.redis_outage.failed(&error);
+                self.queues[place].feed.failed();
+                self.queues[place].grace.restart();
+            }
+            Ok(Finished::Reclaim(place, result)) => {
+                self.queues[place].reclaiming = false;
+                if let Err(error) = result {
+                    self.redis_outage.failed(&error);
+                    self.queues[place].grace.restart();
+                }
+            }
+            Ok(Finished::Census(count)) => {
+                self.census.finish(*count, &mut self.queues, &mut self.schedule)
+            }
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down.
+            Err(_) => {}
+        }
+    }
+
+    fn reported(&mut self, place: usize, report: Report) {
+        let queue = &mut self.queues[place];
+        if report.last > self.last_seq {
+            // Redis has entries that Postgres never gave out, so Postgres has lost commits.
+            return queue.feed.found_broken(Broken {
+                cause: "ahead_of_postgres".into(),
+                seen: queue.epoch.to_string(),
+            });
+        }
+        queue.feed.succeeded(&report);
+        match &report.full {
+            Some(error) => self.redis_outage.failed(error),
+            None => self.redis_outage.over(),
+        }
+        let Some(look) = report.look else { return };
+        queue.saw(&look);
+
+        // Workers reclaim after one lease. This is for queues whose workers do not, or are all gone.
+        let lease = queue.settings.lease();
+        if queue.grace.is_over(lease)
+            && look.stale
+            && !std::mem::replace(&mut queue.reclaiming, true)
+        {
+            let (redis, attempts, stream) =
+                (self.redis.clone(), self.attempts.clone(), queue.stream.clone());
+            self.tasks.spawn(async move {
+                Finished::Reclaim(place, reclaim(&redis, &attempts, &stream, lease * 2).await)
+            });
+        }
+    }
+}

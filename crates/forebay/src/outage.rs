@@ -1,0 +1,113 @@
+//! What to do while a server fails: wait a little, try again, and log sparingly.
+//!
+//! The only module that knows the `backoff` crate.
+
+use std::time::Duration;
+
+use backoff::backoff::Backoff as _;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::error::{Error, ErrorKind};
+
+const LOG_EVERY: Duration = Duration::from_secs(30);
+
+/// Jittered waits between tries, for ever.
+pub(crate) struct Backoff(backoff::ExponentialBackoff);
+
+impl Backoff {
+    /// Short, so that work resumes soon after an outage of any length.
+    const LONGEST: Duration = Duration::from_millis(500);
+
+    pub(crate) fn new() -> Self {
+        let mut waits = backoff::ExponentialBackoffBuilder::new();
+        waits.with_initial_interval(Duration::from_millis(5)).with_multiplier(2.0);
+        // Jitter adds up to half after the cap, and the crate's default gives up after 15 minutes.
+        Self(waits.with_max_interval(Self::LONGEST * 2 / 3).with_max_elapsed_time(None).build())
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        self.0.next_backoff().unwrap_or(Self::LONGEST)
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.0.reset();
+    }
+}
+
+/// Logs one server's failures at most every 30 seconds, however many tasks meet them.
+pub(crate) struct Outage {
+    server: &'static str,
+    log: Mutex<Log>,
+}
+
+#[derive(Default)]
+struct Log {
+    written_at: Option<Instant>,
+    owes_recovery: bool,
+}
+
+impl Outage {
+    pub(crate) fn of(server: &'static str) -> Self {
+        Self { server, log: Mutex::default() }
+    }
+
+    pub(crate) fn failed(&self, error: &Error) {
+        let server = match error.kind() {
+            ErrorKind::Postgres => "postgres",
+            ErrorKind::Redis => "redis",
+            _ => self.server,
+        };
+        metrics::counter!("forebay_errors_total", "server" => server).increment(1);
+        let mut log = self.log.lock();
+        if log.written_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+            *log = Log { written_at: Some(Instant::now()), owes_recovery: true };
+            tracing::warn!(server, %error, "failing; will keep trying");
+        }
+    }
+
+    pub(crate) fn over(&self) {
+        if std::mem::take(&mut self.log.lock().owes_recovery) {
+            tracing::info!(server = self.server, "working again");
+        }
+    }
+
+    /// Notes a try's result, and after a failure waits until it is time for the next.
+    pub(crate) async fn pace<T>(
+        &self,
+        backoff: &mut Backoff,
+        result: Result<T, Error>,
+    ) -> Option<T> {
+        match result {
+            Ok(value) => {
+                self.over();
+                backoff.reset();
+                Some(value)
+            }
+            Err(error) => {
+                self.failed(&error);
+                tokio::time::sleep(backoff.next()).await;
+                None
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn waits_stay_within_bounds_and_start_over(tries in 0..400) {
+            let mut backoff = Backoff::new();
+            for _ in 0..tries {
+                let wait = backoff.next();
+                assert!(wait >= Duration::from_millis(2) && wait <= Backoff::LONGEST, "{wait:?}");
+            }
+            assert!(tries < 10 || backoff.next() >= Backoff::LONGEST / 4);
+            backoff.reset();
+            assert!(backoff.next() <= Duration::from_millis(8));
+        }
+    }
+}

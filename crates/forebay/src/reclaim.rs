@@ -1,0 +1,114 @@
+//! Reclaim: fails the attempts of workers that have gone silent. Workers and the enqueuer both do.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::attempts::{self, Attempts, Ending, Fate};
+use crate::error::Result;
+use crate::redis::Redis;
+use crate::stream::{EntryId, Stream};
+
+/// Longer than a live worker needs to notice a dead link, reconnect and renew.
+const GRACE: Duration = Duration::from_secs(5);
+/// A longer gap between looks means that Redis, or this process, stood still.
+const LONGEST_GAP: Duration = Duration::from_secs(2);
+
+/// Holds reclaiming back after an outage, when every lease looks stale but most workers are alive.
+#[derive(Default)]
+pub(crate) struct Grace(Option<Watch>);
+
+struct Watch {
+    since: Instant,
+    last_look: Instant,
+    lease: Duration,
+}
+
+impl Grace {
+    /// Notes a successful look at a stream, and says whether its stale entries may be taken.
+    pub(crate) fn is_over(&mut self, lease: Duration) -> bool {
+        let now = Instant::now();
+        // A changed lease starts it again too, since workers still renew at the old pace.
+        let unbroken = self
+            .0
+            .take()
+            .filter(|watch| now - watch.last_look <= LONGEST_GAP && watch.lease == lease);
+        let since = unbroken.map_or(now, |watch| watch.since);
+        self.0 = Some(Watch { since, last_look: now, lease });
+        now - since >= GRACE
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.0 = None;
+    }
+}
+
+/// Fails every entry that has been idle for this long.
+///
+/// After a crash at any point the entries are still pending, so they go stale and are taken again.
+pub(crate) async fn reclaim(
+    redis: &Redis,
+    attempts: &Attempts,
+    stream: &Stream,
+    idle: Duration,
+) -> Result<()> {
+    let expired =
+        Ending::Retry("lease expired: the worker stopped, or lost its link to Redis".into(), None);
+    let mut from = EntryId::ZERO;
+    loop {
+        let (next, claimed) = stream.claim(redis, idle, from, attempts::BATCH).await?;
+        if !claimed.is_empty() {
+            tracing::trace!(target: "forebay::step", step = "claimed");
+            let fates = attempts
+                .end(&claimed.iter().map(|&entry| (entry, &expired)).collect::<Vec<_>>())
+                .await?;
+            tracing::trace!(target: "forebay::step", step = "reclaimed");
+            let ended = claimed.iter().zip(&fates).filter(|(_, fate)| **fate != Fate::Locked);
+            stream.acknowledge(redis, &ended.map(|(entry, _)| *entry).collect::<Vec<_>>()).await?;
+
+            let jobs =
+                fates.iter().filter(|fate| matches!(fate, Fate::Scheduled | Fate::Dead)).count();
+            if jobs > 0 {
+                tracing::warn!(
+                    queue = &*stream.queue,
+                    jobs,
+                    "took back jobs whose lease had expired"
+                );
+                metrics::counter!("forebay_reclaimed_jobs_total", "queue" => stream.queue.clone())
+                    .increment(jobs as u64);
+            }
+        }
+        // An empty batch does not mean the end: Redis inspects only ten entries for each one asked.
+        if next == EntryId::ZERO {
+            return Ok(());
+        }
+        from = next;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEASE: Duration = Duration::from_secs(30);
+
+    async fn seconds_until_over(grace: &mut Grace, lease: Duration) -> u64 {
+        let start = Instant::now();
+        while !grace.is_over(lease) {
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        start.elapsed().as_secs()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_error_a_gap_or_a_new_lease_starts_the_grace_again() {
+        let mut grace = Grace::default();
+        assert_eq!(seconds_until_over(&mut grace, LEASE).await, 5);
+        assert_eq!(seconds_until_over(&mut grace, LEASE).await, 0);
+        grace.restart();
+        assert_eq!(seconds_until_over(&mut grace, LEASE).await, 5);
+        tokio::time::advance(Duration::from_secs(3)).await;
+        assert_eq!(seconds_until_over(&mut grace, LEASE).await, 5);
+        assert_eq!(seconds_until_over(&mut grace, LEASE / 2).await, 5);
+    }
+}

@@ -1,0 +1,202 @@
+//! A small Redis client: every call has a deadline, is sent at most once, and goes to the node
+//! that holds its key. A connection that fails is thrown away, and the next call opens another.
+
+mod cluster;
+mod connection;
+mod deployment;
+mod reply;
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
+
+use crate::error::{Error, ErrorKind, Result};
+use cluster::Redirect;
+use connection::Connection;
+use deployment::Address;
+pub(crate) use deployment::Deployment;
+pub(crate) use reply::Reply;
+
+/// How long a call may take, connecting included, before its link is taken for dead.
+const LIMIT: Duration = Duration::from_secs(2);
+const REDIRECTS: usize = 5;
+
+/// Clones share their connections, so a blocking read needs a client of its own.
+#[derive(Clone)]
+pub(crate) struct Redis {
+    deployment: Arc<Deployment>,
+    nodes: Arc<Mutex<HashMap<Address, Arc<Node>>>>,
+}
+
+type Node = tokio::sync::Mutex<Option<Arc<Connection>>>;
+
+/// A Lua script, sent in full only when a server does not know it.
+pub(crate) struct Script {
+    text: &'static str,
+    hash: OnceLock<Bytes>,
+}
+
+impl Script {
+    pub(crate) const fn new(text: &'static str) -> Self {
+        Self { text, hash: OnceLock::new() }
+    }
+}
+
+/// A number as a command argument.
+pub(crate) fn number(value: impl itoa::Integer) -> Bytes {
+    Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes())
+}
+
+impl Redis {
+    pub(crate) fn new(deployment: Arc<Deployment>) -> Self {
+        Self { deployment, nodes: Arc::default() }
+    }
+
+    pub(crate) async fn ping(&self) -> Result<()> {
+        self.call(b"", "PING", Vec::new()).await.map(drop)
+    }
+
+    /// The memory policy, if it lets Redis evict keys that have no expiry.
+    pub(crate) async fn evicting_policy(&self) -> Result<Option<String>> {
+        // INFO, because hosted servers often disable CONFIG.
+        let info = self.call(b"", "INFO", vec!["memory".into()]).await?.text()?;
+        let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
+        let limited = field("maxmemory:").is_some_and(|bytes| bytes != "0");
+        Ok(field("maxmemory_policy:")
+            .filter(|policy| limited && policy.starts_with("allkeys"))
+            .map(Into::into))
+    }
+
+    /// Runs a script on the node of `keys`, which must share one.
+    pub(crate) async fn run(
+        &self,
+        script: &Script,
+        keys: &[Bytes],
+        args: Vec<Bytes>,
+    ) -> Result<Reply> {
+        let key = keys.first().cloned().unwrap_or_default();
+        let hash = script.hash.get_or_init(|| connection::script_hash(script.text));
+        let mut all = vec![hash.clone(), number(keys.len())];
+        all.extend(keys.iter().cloned().chain(args));
+        match self.call(&key, "EVALSHA", all.clone()).await {
+            Err(error) if refused_with(&error, "NOSCRIPT") => {
+                all[0] = script.text.into();
+                self.call(&key, "EVAL", all).await
+            }
+            result => result,
+        }
+    }
+
+    /// Runs a command on the node of `key`. After an error it may or may not have run.
+    pub(crate) async fn call(
+        &self,
+        key: &[u8],
+        command: &'static str,
+        args: Vec<Bytes>,
+    ) -> Result<Reply> {
+        self.call_blocking(key, command, args, Duration::ZERO).await
+    }
+
+    /// Like [`call`](Self::call), for a command that the server may hold for `block`.
+    pub(crate) async fn call_blocking(
+        &self,
+        key: &[u8],
+        command: &'static str,
+        args: Vec<Bytes>,
+        block: Duration,
+    ) -> Result<Reply> {
+        let deadline = Instant::now() + LIMIT + block;
+        let Some(cluster) = self.deployment.cluster() else {
+            return self.send(self.deployment.first_address(), command, args, deadline).await;
+        };
+        let mut target = Redirect::Moved(cluster.owner(&self.deployment, key, deadline).await?);
+        for _ in 0..REDIRECTS {
+            let result = match &target {
+                Redirect::Moved(node) => self.send(node, command, args.clone(), deadline).await,
+                Redirect::Ask(node) => self.ask(node, command, args.clone(), deadline).await,
+            };
+            match result {
+                Ok(reply) => return Ok(reply),
+                Err(error) => target = cluster.follow(target.address(), error)?,
+            }
+        }
+        Err(refusal("too many redirections"))
+    }
+
+    async fn send(
+        &self,
+        address: &Address,
+        command: &'static str,
+        args: Vec<Bytes>,
+        deadline: Instant,
+    ) -> Result<Reply> {
+        let node = self.nodes.lock().entry(address.clone()).or_default().clone();
+        let connection = {
+            let mut slot = timeout_at(deadline, node.lock())
+                .await
+                .map_err(|_| unreachable(address, "no answer"))?;
+            match slot.as_ref().filter(|connection| connection.is_open()) {
+                Some(connection) => connection.clone(),
+                None => slot
+                    .insert(Arc::new(Connection::open(&self.deployment, address, deadline).await?))
+                    .clone(),
+            }
+        };
+        connection.call(command, args, deadline).await
+    }
+
+    /// ASKING applies to the very next command, so it gets a connection that nobody shares.
+    async fn ask(
+        &self,
+        address: &Address,
+        command: &'static str,
+        args: Vec<Bytes>,
+        deadline: Instant,
+    ) -> Result<Reply> {
+        let connection = Connection::open(&self.deployment, address, deadline).await?;
+        connection.call("ASKING", Vec::new(), deadline).await?;
+        connection.call(command, args, deadline).await
+    }
+}
+
+const REFUSAL: &str = "Redis: ";
+
+/// An error reply from the server.
+fn refusal(reply: &str) -> Error {
+    // An unknown command's error quotes its arguments, which may be a payload.
+    let reply = reply.split(", with args").next().unwrap_or(reply);
+    match reply.split(' ').next() {
+        Some("NOAUTH" | "WRONGPASS") => Error::new(
+            ErrorKind::Setup,
+            format!("{REFUSAL}{reply} Correct the user or password in its URL"),
+        ),
+        Some("NOPERM") => {
+            Error::new(ErrorKind::Setup, format!("{REFUSAL}{reply}; give it the ACL in the manual"))
+        }
+        Some("MOVED") => Error::new(
+            ErrorKind::Setup,
+            format!("{REFUSAL}{reply} (a cluster needs a redis-cluster:// URL)"),
+        ),
+        _ => Error::new(ErrorKind::Redis, format!("{REFUSAL}{reply}")),
+    }
+}
+
+fn refusal_text(error: &Error) -> Option<&str> {
+    error.message().strip_prefix(REFUSAL)
+}
+
+/// Whether the server answered with this error code. Its wording differs between servers.
+pub(crate) fn refused_with(error: &Error, code: &str) -> bool {
+    refusal_text(error).is_some_and(|text| text.starts_with(code))
+}
+
+fn unreachable(address: &Address, why: &str) -> Error {
+    Error::new(
+        ErrorKind::Redis,
+        format!("cannot reach Redis at {address} ({why}); start it, or correct its URL"),
+    )
+}

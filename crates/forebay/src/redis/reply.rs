@@ -1,0 +1,60 @@
+//! A server's reply, taken apart without ever panicking.
+
+use bytes::Bytes;
+
+use crate::error::{Error, ErrorKind, Result};
+
+#[derive(Clone)]
+#[cfg_attr(test, derive(Debug))]
+pub(crate) enum Reply {
+    Nil,
+    Integer(i64),
+    /// A slice of the read buffer: copy it before keeping it.
+    Bytes(Bytes),
+    List(Vec<Reply>),
+}
+
+impl Reply {
+    /// Nil, the answer to an empty read, is an empty list.
+    pub(crate) fn list(self) -> Result<Vec<Reply>> {
+        match self {
+            Self::List(items) => Ok(items),
+            Self::Nil => Ok(Vec::new()),
+            _ => Err(unexpected("a list")),
+        }
+    }
+
+    /// The first `N` items of a list. Newer servers may add more.
+    pub(crate) fn first<const N: usize>(self) -> Result<[Reply; N]> {
+        let mut items = self.list()?;
+        items.truncate(N);
+        items.try_into().map_err(|_| unexpected("a longer list"))
+    }
+
+    pub(crate) fn integer(self) -> Result<i64> {
+        match self {
+            Self::Integer(value) => Ok(value),
+            _ => Err(unexpected("an integer")),
+        }
+    }
+
+    pub(crate) fn integers(self) -> Result<Vec<i64>> {
+        self.list()?.into_iter().map(Self::integer).collect()
+    }
+
+    pub(crate) fn bytes(self) -> Result<Bytes> {
+        match self {
+            Self::Bytes(bytes) => Ok(bytes),
+            _ => Err(unexpected("a string")),
+        }
+    }
+
+    pub(crate) fn text(self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes()?).into_owned())
+    }
+}
+
+/// The reply itself is left out, since it may hold a payload.
+fn unexpected(wanted: &str) -> Error {
+    Error::new(ErrorKind::Redis, format!("Redis sent an unexpected reply in place of {wanted}"))
+}

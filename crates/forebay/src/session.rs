@@ -1,0 +1,58 @@
+//! A Postgres connection of Forebay's own, on which every statement has a deadline.
+
+use std::time::Duration;
+
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::{PgConnection, Postgres};
+
+use crate::database::Database;
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::Schema;
+
+pub(crate) type Query = sqlx::query::Query<'static, Postgres, PgArguments>;
+
+/// It never reconnects, because locks would be lost unnoticed. Drop it when its link fails.
+pub(crate) struct Session {
+    pub(crate) connection: PgConnection,
+    schema: Schema,
+    /// How long to wait for an answer before taking the link for dead.
+    pub(crate) limit: Duration,
+}
+
+impl Session {
+    pub(crate) async fn open(database: &Database, limit: Duration) -> Result<Self> {
+        let schema = database.client().schema.clone();
+        Ok(Self { connection: database.connect().await?, schema, limit })
+    }
+
+    pub(crate) fn query(&self, sql: &'static str) -> Query {
+        sqlx::query(self.schema.sql(sql))
+    }
+
+    /// Runs a statement and waits for its commit. `fetch_one` would return before that.
+    pub(crate) async fn rows(&mut self, query: Query) -> Result<Vec<PgRow>> {
+        within(self.limit, query.fetch_all(&mut self.connection)).await
+    }
+
+    pub(crate) async fn row(&mut self, query: Query) -> Result<PgRow> {
+        Ok(self.rows(query).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
+    }
+
+    /// Runs a statement, and returns how many rows it changed.
+    pub(crate) async fn execute(&mut self, query: Query) -> Result<u64> {
+        Ok(within(self.limit, query.execute(&mut self.connection)).await?.rows_affected())
+    }
+}
+
+/// After a timeout the work may still be running, and its connection must be dropped.
+pub(crate) async fn within<T, E: Into<Error>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T> {
+    match tokio::time::timeout(limit, work).await {
+        Ok(result) => result.map_err(Into::into),
+        Err(_) => {
+            Err(Error::new(ErrorKind::Postgres, format!("Postgres did not answer in {limit:?}")))
+        }
+    }
+}

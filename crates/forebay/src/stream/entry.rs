@@ -1,0 +1,243 @@
+//! A stream entry: its id, and its fields on the way in and on the way out.
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::DEFAULT_MAX_ATTEMPTS;
+use crate::redis::Reply;
+
+/// `EPOCH-SEQ`. It names one attempt, and is never used twice.
+///
+/// Redis's halves are unsigned. Ours are small; someone else's may wrap, and then match no row.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub(crate) struct EntryId {
+    pub(crate) epoch: i64,
+    pub(crate) seq: i64,
+}
+
+impl EntryId {
+    pub(crate) const ZERO: Self = Self { epoch: 0, seq: 0 };
+
+    pub(super) fn parse(reply: Reply) -> Result<Self> {
+        let half = |digits: &str| Some(digits.parse::<u64>().ok()? as i64);
+        let parse = |text: &[u8]| {
+            let (epoch, seq) = str::from_utf8(text).ok()?.split_once('-')?;
+            Some(Self { epoch: half(epoch)?, seq: half(seq)? })
+        };
+        parse(&reply.bytes()?)
+            .ok_or_else(|| Error::new(ErrorKind::Redis, "Redis sent a malformed entry id"))
+    }
+
+    fn write(self, out: &mut impl BufMut) {
+        let mut digits = itoa::Buffer::new();
+        out.put_slice(digits.format(self.epoch as u64).as_bytes());
+        out.put_u8(b'-');
+        out.put_slice(digits.format(self.seq as u64).as_bytes());
+    }
+
+    /// Command arguments, all cut from one allocation.
+    pub(super) fn arguments(
+        ids: impl ExactSizeIterator<Item = Self>,
+    ) -> impl Iterator<Item = Bytes> {
+        let mut text = BytesMut::with_capacity(ids.len() * 24);
+        ids.map(move |id| {
+            id.write(&mut text);
+            text.split().freeze()
+        })
+    }
+}
+
+/// What a job's entry holds.
+pub(crate) struct Fields<'a> {
+    pub(crate) id: i64,
+    pub(crate) kind: &'a str,
+    pub(crate) attempt: i32,
+    pub(crate) max_attempts: i32,
+    pub(crate) payload: &'a str,
+    pub(crate) headers: Option<&'a str>,
+}
+
+/// Entries ready to append, packed as MessagePack: one argument costs Redis and the client far
+/// less than ten for each job.
+pub(crate) struct Batch {
+    /// The seq at which the stream must end beforehand.
+    pub(crate) after: i64,
+    /// The seq at which it will end.
+    pub(crate) last: i64,
+    items: u32,
+    packed: Vec<u8>,
+}
+
+impl Batch {
+    /// The marker of a long array, and room for its length.
+    const HEADER: [u8; 5] = [0xdd, 0, 0, 0, 0];
+
+    pub(crate) fn new(after: i64) -> Self {
+        Self { after, last: after, items: 0, packed: Self::HEADER.to_vec() }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.packed.len()
+    }
+
+    /// Adds the number of XADD's arguments, and then those arguments. Ids must ascend.
+    pub(crate) fn push(&mut self, entry: EntryId, job: &Fields<'_>) {
+        // Each field costs Redis time for every job, so the usual values are left out.
+        let max_attempts =
+            (job.max_attempts != DEFAULT_MAX_ATTEMPTS as i32).then_some(job.max_attempts);
+        let arguments =
+            9 + 2 * (u8::from(max_attempts.is_some()) + u8::from(job.headers.is_some()));
+        self.items += 1 + u32::from(arguments);
+        self.last = entry.seq;
+        self.packed.push(arguments);
+
+        let mut id = [0; 41];
+        let mut rest = &mut id[..];
+        entry.write(&mut rest);
+        let unused = rest.len();
+        self.string(&id[..id.len() - unused]);
+
+        let mut digits = itoa::Buffer::new();
+        self.field("id", digits.format(job.id));
+        self.field("kind", job.kind);
+        self.field("attempt", digits.format(job.attempt));
+        self.field("payload", job.payload);
+        if let Some(max_attempts) = max_attempts {
+            self.field("max_attempts", digits.format(max_attempts));
+        }
+        if let Some(headers) = job.headers {
+            self.field("headers", headers);
+        }
+    }
+
+    fn field(&mut self, name: &str, value: &str) {
+        self.string(name.as_bytes());
+        self.string(value.as_bytes());
+    }
+
+    fn string(&mut self, text: &[u8]) {
+        rmp::encode::write_str_len(&mut self.packed, text.len() as u32)
+            .expect("a Vec takes any write");
+        self.packed.extend_from_slice(text);
+    }
+
+    pub(super) fn into_argument(mut self) -> Bytes {
+        self.packed[1..Self::HEADER.len()].copy_from_slice(&self.items.to_be_bytes());
+        self.packed.into()
+    }
+}
+
+/// A job as a worker reads it. It owns its bytes, so a long job does not pin its whole batch.
+pub(crate) struct Delivery {
+    pub(crate) id: i64,
+    pub(crate) kind: String,
+    pub(crate) attempt: u32,
+    pub(crate) max_attempts: u32,
+    pub(crate) payload: Vec<u8>,
+    pub(crate) headers: Vec<u8>,
+}
+
+impl Delivery {
+    /// `None` if the entry is not one of Forebay's.
+    pub(super) fn parse(fields: Reply) -> Option<Self> {
+        fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+            str::from_utf8(text).ok()?.parse().ok()
+        }
+        let (mut id, mut kind, mut attempt, mut payload) = (None, None, None, None);
+        let (mut max_attempts, mut headers) = (DEFAULT_MAX_ATTEMPTS, Vec::new());
+        for pair in fields.list().ok()?.chunks_exact(2) {
+            let [Reply::Bytes(name), Reply::Bytes(value)] = pair else { return None };
+            match &name[..] {
+                b"id" => id = number(value),
+                b"kind" => kind = String::from_utf8(value.to_vec()).ok(),
+                b"attempt" => attempt = number(value),
+                b"payload" => payload = Some(value.to_vec()),
+                b"max_attempts" => max_attempts = number(value)?,
+                b"headers" => headers = value.to_vec(),
+                _ => {}
+            }
+        }
+        Some(Self {
+            id: id?,
+            kind: kind?,
+            attempt: attempt?,
+            max_attempts,
+            payload: payload?,
+            headers,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// What `append.lua` does with a batch: the arguments of each XADD.
+    fn unpack(packed: &[u8]) -> Vec<Vec<Reply>> {
+        let (mut rest, mut entries, mut items) = (packed, Vec::new(), 0);
+        let declared = rmp::decode::read_array_len(&mut rest).unwrap();
+        while !rest.is_empty() {
+            let count = rmp::decode::read_pfix(&mut rest).unwrap();
+            items += 1 + u32::from(count);
+            let mut string = || {
+                let (text, tail) = rmp::decode::read_str_from_slice(rest).unwrap();
+                rest = tail;
+                Reply::Bytes(text.to_owned().into())
+            };
+            entries.push((0..count).map(|_| string()).collect());
+        }
+        assert_eq!(items, declared);
+        entries
+    }
+
+    fn any_reply() -> impl Strategy<Value = Reply> {
+        let text = "id|kind|attempt|payload|max_attempts|[0-9-]{0,24}|\\PC{0,4}";
+        let leaf = prop_oneof![
+            Just(Reply::Nil),
+            any::<i64>().prop_map(Reply::Integer),
+            text.prop_map(|text| Reply::Bytes(text.into())),
+        ];
+        leaf.prop_recursive(3, 40, 12, |item| {
+            prop::collection::vec(item, 0..12).prop_map(Reply::List)
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn any_id_that_redis_allows_comes_back_the_same(epoch: u64, seq: u64) {
+            let text = format!("{epoch}-{seq}");
+            let id = EntryId::parse(Reply::Bytes(text.clone().into())).unwrap();
+            assert_eq!(EntryId::arguments([id, id].into_iter()).collect::<Vec<_>>(), [text.clone(), text]);
+        }
+
+        #[test]
+        fn a_worker_reads_what_the_enqueuer_packed(
+            epoch: i64, seq: i64, id: i64, attempt in 1..=i32::MAX,
+            max_attempts in prop_oneof![Just(12), 1..=i32::MAX],
+            kind in "[a-z.]{1,128}", payload in "\\PC{0,300}", headers in prop::option::of("\\PC{1,40}"),
+        ) {
+            let job = Fields { id, kind: &kind, attempt, max_attempts, payload: &payload, headers: headers.as_deref() };
+            let mut batch = Batch::new(0);
+            batch.push(EntryId { epoch, seq }, &job);
+            batch.push(EntryId { epoch, seq }, &job);
+            let mut entry = unpack(&batch.into_argument()).remove(1);
+            assert_eq!(EntryId::parse(entry.remove(0)).unwrap(), EntryId { epoch, seq });
+
+            entry.extend(["from_the_future", "x"].map(|text| Reply::Bytes(text.into())));
+            let read = Delivery::parse(Reply::List(entry)).unwrap();
+            assert_eq!((read.id, read.attempt, read.max_attempts), (id, attempt as u32, max_attempts as u32));
+            assert_eq!((read.kind, read.payload), (kind, payload.into_bytes()));
+            assert_eq!(read.headers, headers.unwrap_or_default().into_bytes());
+        }
+
+        #[test]
+        fn only_a_whole_entry_parses(reply in any_reply()) {
+            let items = reply.clone().list().map_or(0, |items| items.len());
+            assert!(Delivery::parse(reply.clone()).is_none() || items >= 8);
+            let has_dash = reply.clone().text().is_ok_and(|text| text.contains('-'));
+            assert!(EntryId::parse(reply).is_err() || has_dash);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The enqueuer's operations on a stream. Each first checks that the stream is as it was left.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Batch, EntryId, Stream, script};
+use crate::error::Result;
+use crate::redis::{Redis, Reply, Script, number};
+
+// Only Append is refused by a full server. The rest must run, since they are how it empties.
+static APPEND: Script = script!("", "check.lua", "append.lua");
+static LOOK: Script = script!(" flags=allow-oom", "check.lua", "look.lua");
+static FREE: Script = script!(" flags=allow-oom", "check.lua", "free.lua");
+static REPLACE: Script = script!(" flags=allow-oom", "replace.lua");
+
+/// A script's result, unless its check failed and it did nothing.
+pub(crate) type Checked<T> = Result<T, Broken>;
+
+/// The stream is not as the enqueuer left it, so it must be sent again.
+pub(crate) struct Broken {
+    /// One of the few causes that `check.lua` lists.
+    pub(crate) cause: String,
+    /// The epoch in the watermark, as found. Empty if there was none.
+    pub(crate) seen: String,
+}
+
+/// What workers have done with a stream. Entries are named by their seq.
+pub(crate) struct Look {
+    /// The last entry appended.
+    pub(crate) last: i64,
+    /// The first entry still there.
+    pub(crate) first: Option<i64>,
+    /// The last entry delivered.
+    pub(crate) delivered: i64,
+    /// Every entry up to this one is acknowledged, except those in `pending`.
+    pub(crate) through: i64,
+    /// Ascending.
+    pub(crate) pending: Vec<i64>,
+    /// Whether any entry has been idle for two leases.
+    pub(crate) stale: bool,
+}
+
+impl Look {
+    pub(crate) fn is_acknowledged(&self, seq: i64) -> bool {
+        seq <= self.through && self.pending.binary_search(&seq).is_err()
+    }
+
+    /// Whether no entry is waiting for a worker or held by one.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.first.is_none() || (self.through >= self.last && self.pending.is_empty())
+    }
+}
+
+impl Stream {
+    /// Appends the batch if the stream ends where it starts. Returns where the stream ends now.
+    pub(crate) async fn append(
+        &self,
+        redis: &Redis,
+        epoch: i64,
+        batch: Batch,
+    ) -> Result<Checked<i64>> {
+        let args =
+            vec![number(epoch), number(batch.after), number(batch.last), batch.into_argument()];
+        self.checked(redis, &APPEND, args, Reply::integer).await
+    }
+
+    /// Finds acknowledged entries: all before the first pending one, and all up to `horizon`.
+    pub(crate) async fn look(
+        &self,
+        redis: &Redis,
+        epoch: i64,
+        lease: Duration,
+        horizon: i64,
+    ) -> Result<Checked<Look>> {
+        let args = vec![number(epoch), number(lease.as_millis()), number(horizon)];
+        self.checked(redis, &LOOK, args, |reply| {
+            let [last, first, delivered, through, pending, stale] = reply.first()?;
+            Ok(Look {
+                last: last.integer()?,
+                first: first.integer().ok(),
+                delivered: delivered.integer()?,
+                through: through.integer()?,
+                pending: pending.integers()?,
+                stale: stale.integer().is_ok(),
+            })
+        })
+        .await
+    }
+
+    /// Deletes the acknowledged entries below `keep_from`, and these ones above it. Returns where
+    /// the stream ends.
+    pub(crate) async fn free(
+        &self,
+        redis: &Redis,
+        epoch: i64,
+        keep_from: i64,
+        above: &[i64],
+    ) -> Result<Checked<i64>> {
+        let mut args = vec![number(epoch), number(keep_from)];
+        args.extend(EntryId::arguments(above.iter().map(|&seq| EntryId { epoch, seq })));
+        self.checked(redis, &FREE, args, Reply::integer).await
+    }
+
+    /// Starts the stream anew in this epoch, unless its watermark has changed from the one `seen`.
+    pub(crate) async fn replace(
+        &self,
+        redis: &Redis,
+        epoch: i64,
+        lease: Duration,
+        seen: String,
+    ) -> Result<()> {
+        redis
+            .run(&REPLACE, &self.keys, vec![number(epoch), number(lease.as_millis()), seen.into()])
+            .await
+            .map(drop)
+    }
+
+    async fn checked<T>(
+        &self,
+        redis: &Redis,
+        script: &Script,
+        args: Vec<Bytes>,
+        parse: impl FnOnce(Reply) -> Result<T>,
+    ) -> Result<Checked<T>> {
+        let [verdict, result] = redis.run(script, &self.keys, args).await?.first()?;
+        Ok(match verdict.text()? {
+            verdict if verdict == "ok" => Ok(parse(result)?),
+            cause => Err(Broken { cause, seen: result.text()? }),
+        })
+    }
+}

@@ -1,0 +1,19 @@
+-- Starts a stream anew, empty, in an epoch that Postgres has already committed.
+-- ARGV: epoch, lease in milliseconds, the watermark's epoch as last seen.
+-- A repeat, or a deposed leader's late call, finds another watermark and does nothing.
+local stream, mark, epoch = KEYS[1], KEYS[2], ARGV[1]
+if mark_field(mark, 'epoch') ~= ARGV[3] then return 0 end
+
+-- Many consumers create their group at start. If nothing was ever added it is kept, so that
+-- their blocked reads do not fail.
+if find_group(stream) and by_name(redis.call('XINFO', 'STREAM', stream))['last-generated-id'] == '0-0' then
+  redis.call('XGROUP', 'SETID', stream, GROUP, '0')
+else
+  redis.call('UNLINK', stream)
+  redis.call('XGROUP', 'CREATE', stream, GROUP, '0', 'MKSTREAM')
+end
+redis.call('XSETID', stream, epoch .. '-0')
+redis.call('XGROUP', 'CREATECONSUMER', stream, GROUP, marker(epoch))
+redis.call('UNLINK', mark)
+redis.call('HSET', mark, 'epoch', epoch, 'seq', '0', 'length', '0', 'lease_ms', ARGV[2])
+return 1

@@ -1,0 +1,72 @@
+//! Renews leases from a thread of its own, so that a handler that blocks cannot starve it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::crew::Shard;
+use super::finish;
+use crate::error::{Error, ErrorKind, Result};
+use crate::redis::Redis;
+
+/// A quarter of the shortest lease.
+const TICK: Duration = Duration::from_millis(250);
+/// The most entries in one script.
+const BATCH: usize = 1000;
+/// How far past its timeout a handler may be before it counts as blocking its thread.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(1);
+
+/// Beats until the guard is dropped. `redis` must not have been used on another runtime.
+pub(super) fn start(shards: Vec<Arc<Shard>>, redis: Redis, timeout: Duration) -> Result<DropGuard> {
+    let failed =
+        |error| Error::new(ErrorKind::Setup, format!("cannot start the heartbeat thread: {error}"));
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    let beat = move || {
+        let beats = shards.iter().map(|shard| beat(shard, &redis, timeout + TIMEOUT_MARGIN));
+        runtime.block_on(stop.run_until_cancelled(join_all(beats)));
+    };
+    std::thread::Builder::new().name("forebay-heartbeat".into()).spawn(beat).map_err(failed)?;
+    Ok(guard)
+}
+
+async fn beat(shard: &Shard, redis: &Redis, give_up: Duration) {
+    // A third of each queue's lease, once Redis has said what that is.
+    let mut every = vec![Duration::ZERO; shard.streams.len()];
+    loop {
+        tokio::time::sleep(TICK).await;
+        if let Err(error) = renew(shard, redis, &mut every, give_up).await {
+            shard.shared.redis_outage.failed(&error);
+        }
+    }
+}
+
+async fn renew(
+    shard: &Shard,
+    redis: &Redis,
+    every: &mut [Duration],
+    give_up: Duration,
+) -> Result<()> {
+    for (stream, due) in shard.leases.due(every, give_up).into_iter().enumerate() {
+        let Some(due) = due else { continue };
+        // With none due it still asks, and so learns at once of a shorter lease.
+        for tickets in due.chunks(BATCH).chain(due.is_empty().then_some(&[][..])) {
+            let (entries, asked): (Vec<_>, _) =
+                (tickets.iter().map(|ticket| ticket.entry).collect(), Instant::now());
+            let (lease, lost) =
+                shard.streams[stream].renew(redis, &shard.shared.consumer, &entries).await?;
+            every[stream] = (lease / 3).saturating_sub(TICK);
+            shard.leases.renewed(tickets, asked);
+            for &ticket in lost.into_iter().filter_map(|place| tickets.get(place)) {
+                if shard.leases.lose(ticket) {
+                    finish::lease_lost(shard, ticket);
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! Every entry that a worker holds, from the read until the acknowledgement.
+//!
+//! An entry is acknowledged only if its handler succeeded, or its ending is in Postgres. To the
+//! enqueuer an acknowledgement means "done", so any other would lose the job.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use futures_util::future::AbortHandle;
+use parking_lot::Mutex;
+use slab::Slab;
+use tokio::sync::Notify;
+
+use crate::attempts::Ending;
+use crate::stream::EntryId;
+
+/// Names one held entry. Slots are reused, so it is valid only while the entry still matches.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
+    slot: usize,
+    /// The stream's place in its shard.
+    pub(super) stream: usize,
+    pub(super) entry: EntryId,
+    /// The job's id, if the entry was ever seen.
+    pub(super) job: Option<i64>,
+}
+
+#[derive(Default)]
+pub(super) struct Leases {
+    state: Mutex<State>,
+    to_acknowledge: Notify,
+    to_record: Notify,
+    emptied: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    held: Slab<Lease>,
+    /// With whether the handler succeeded.
+    to_acknowledge: Vec<(Ticket, bool)>,
+    to_record: Vec<(Ticket, Ending)>,
+}
+
+struct Lease {
+    ticket: Ticket,
+    started: Instant,
+    renewed: Instant,
+    /// Stops the handler. `None` once it has ended.
+    running: Option<AbortHandle>,
+}
+
+impl State {
+    fn get(&mut self, ticket: Ticket) -> Option<&mut Lease> {
+        let same = |held: Ticket| held.entry == ticket.entry && held.stream == ticket.stream;
+        self.held.get_mut(ticket.slot).filter(|lease| same(lease.ticket))
+    }
+}
+
+impl Leases {
+    pub(super) fn hold(
+        &self,
+        stream: usize,
+        entry: EntryId,
+        job: Option<i64>,
+        handler: AbortHandle,
+        now: Instant,
+    ) -> Ticket {
+        let mut state = self.state.lock();
+        let slot = state.held.vacant_entry();
+        let ticket = Ticket { slot: slot.key(), stream, entry, job };
+        slot.insert(Lease { ticket, started: now, renewed: now, running: Some(handler) });
+        ticket
+    }
+
+    /// Queues an attempt's result, unless it has already ended or its lease was lost.
+    pub(super) fn finish(&self, ticket: Ticket, result: Result<(), Ending>) {
+        let mut state = self.state.lock();
+        if state.get(ticket).and_then(|lease| lease.running.take()).is_none() {
+            return;
+        }
+        let waiter = match result {
+            Ok(()) => {
+                state.to_acknowledge.push((ticket, true));
+                &self.to_acknowledge
+            }
+            Err(ending) => {
+                state.to_record.push((ticket, ending));
+                &self.to_record
+            }
+        };
+        drop(state);
+        waiter.notify_one();
+    }
+
+    /// Waits for endings, and takes up to `most`.
+    pub(super) async fn next_to_record(&self, most: usize) -> Vec<(Ticket, Ending)> {
+        self.next(&self.to_record, most, |state| &mut state.to_record).await
+    }
+
+    /// Passes on those whose ending is in Postgres, and queues the rest again.
+    pub(super) fn recorded(&self, ended: Vec<Ticket>, again: Vec<(Ticket, Ending)>) {
+        let mut state = self.state.lock();
+        state.to_acknowledge.extend(ended.into_iter().map(|ticket| (ticket, false)));
+        state.to_record.extend(again);
+        self.to_acknowledge.notify_one();
+    }
+
+    /// Waits for entries to acknowledge, and takes up to `most`.
+    pub(super) async fn next_to_acknowledge(&self, most: usize) -> Vec<(Ticket, bool)> {
+        self.next(&self.to_acknowledge, most, |state| &mut state.to_acknowledge).await
+    }
+
+    async fn next<T>(
+        &self,
+        filled: &Notify,
+        most: usize,
+        list: fn(&mut State) -> &mut Vec<T>,
+    ) -> Vec<T> {
+        loop {
+            let batch: Vec<T> = {
+                let mut state = self.state.lock();
+                let list = list(&mut state);
+                list.drain(..most.min(list.len())).collect()
+            };
+            if !batch.is_empty() {
+                return batch;
+            }
+            filled.notified().await;
+        }
+    }
+
+    pub(super) fn release(&self, tickets: impl Iterator<Item = Ticket>) {
+        let mut state = self.state.lock();
+        for ticket in tickets {
+            state.held.remove(ticket.slot);
+        }
+        if state.held.is_empty() {
+            self.emptied.notify_one();
+        }
+    }
+
+    /// For each of `streams` streams, the entries last renewed more than `age` ago, if any is held.
+    ///
+    /// A handler that has blocked its thread for `give_up` is failed here, since nothing else can.
+    pub(super) fn due(&self, age: &[Duration], give_up: Duration) -> Vec<Option<Vec<Ticket>>> {
+        let (mut due, mut stuck) = (vec![None; age.len()], Vec::new());
+        let now = Instant::now();
+        for (_, lease) in &self.state.lock().held {
+            let list: &mut Vec<_> = due[lease.ticket.stream].get_or_insert_default();
+            if now.duration_since(lease.renewed) >= age[lease.ticket.stream] {
+                list.push(lease.ticket);
+            }
+            if let Some(handler) =
+                lease.running.as_ref().filter(|_| now.duration_since(lease.started) > give_up)
+            {
+                handler.abort();
+                stuck.push(lease.ticket);
+            }
+        }
+        for ticket in stuck {
+            self.finish(
+                ticket,
+                Err(Ending::Retry("timed out, and is blocking its thread".into(), None)),
+            );
+        }
+        due
+    }
+
+    pub(super) fn renewed(&self, tickets: &[Ticket], at: Instant) {
+        let mut state = self.state.lock();
+        for &ticket in tickets {
+            if let Some(lease) = state.get(ticket) {
+                lease.renewed = at;
+            }
+        }
+    }
+
+    /// Stops a handler whose entry is someone else's now, and reports nothing for it.
+    /// Returns whether it was still running.
+    pub(super) fn lose(&self, ticket: Ticket) -> bool {
+        let handler = self.state.lock().get(ticket).and_then(|lease| lease.running.take());
+        let Some(handler) = handler else { return false };
+        handler.abort();
+        self.release([ticket].into_iter());
+        true
+    }
+
+    /// Stops every handler, and returns their tickets.
+    pub(super) fn interrupt(&self) -> Vec<Ticket> {
+        let state = self.state.lock();
+        let interrupt = |(_, lease): (usize, &Lease)| {
+            lease.running.as_ref()?.abort();
+            Some(lease.ticket)
+        };
+        state.held.iter().filter_map(interrupt).collect()
+    }
+
+    pub(super) fn entries(&self) -> HashSet<EntryId> {
+        self.state.lock().held.iter().map(|(_, lease)| lease.ticket.entry).collect()
+    }
+
+    pub(super) async fn until_empty(&self) {
+        while !self.state.lock().held.is_empty() {
+            self.emptied.notified().await;
+        }
+    }
+}

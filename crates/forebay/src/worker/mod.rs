@@ -1,0 +1,175 @@
+//! Work: runs jobs from streams, and reports how each attempt ended.
+//!
+//! A job passes through `fetch`, `run` and `finish`, and is in `leases` all the while, where
+//! `heartbeat` keeps it alive. `crew` starts these and stops them in order.
+
+mod context;
+mod crew;
+mod failure;
+mod fetch;
+mod finish;
+mod handlers;
+mod heartbeat;
+mod leases;
+mod run;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use crate::backend::Backend;
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::Job;
+use crate::limits;
+pub use context::Context;
+pub use failure::Failure;
+use handlers::Handlers;
+
+const MOST_CONCURRENCY: usize = 100_000;
+const MOST_QUEUES: usize = 1000;
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// Runs jobs, each at least once.
+///
+/// ```
+/// use forebay::{Backend, Context, Failure, Job, Worker};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Welcome { user_id: i64 }
+/// impl Job for Welcome { const KIND: &'static str = "email.welcome"; }
+///
+/// async fn welcome(job: Welcome, cx: Context<sqlx::PgPool>) -> Result<(), Failure> {
+///     let greet = sqlx::query("UPDATE users SET greeted = true WHERE id = $1");
+///     greet.bind(job.user_id).execute(cx.state()).await?; // An error retries.
+///     Ok(())
+/// }
+///
+/// # async fn example(backend: Backend, pool: sqlx::PgPool) -> Result<(), forebay::Error> {
+/// # let shutdown = async {};
+/// Worker::builder(backend, pool).handle(welcome).concurrency(64).run(shutdown).await
+/// # }
+/// ```
+///
+/// A handler's future is dropped when it times out, when its lease is lost, and when the grace
+/// after shutdown runs out.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker<S> {
+    backend: Backend,
+    state: Arc<S>,
+    handlers: Handlers<S>,
+    queues: Option<BTreeSet<String>>,
+    concurrency: usize,
+    timeout: Duration,
+    grace: Duration,
+}
+
+impl<S: Send + Sync + 'static> Worker<S> {
+    /// A worker whose handlers share `state`.
+    pub fn builder(backend: Backend, state: S) -> Self {
+        Self {
+            backend,
+            state: Arc::new(state),
+            handlers: Handlers::default(),
+            queues: None,
+            concurrency: 32,
+            timeout: Duration::from_secs(300),
+            grace: Duration::from_secs(25),
+        }
+    }
+
+    /// Runs jobs of `J`'s kind with `handler`. A payload that is not a `J` is dead at once.
+    pub fn handle<J, F, Fut>(mut self, handler: F) -> Self
+    where
+        J: Job + DeserializeOwned + 'static,
+        F: Fn(J, Context<S>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.handlers.add(J::KIND, J::QUEUE, handler);
+        self
+    }
+
+    /// Runs jobs of every other kind with `handler`, which can take any JSON as a
+    /// [`serde_json::Value`].
+    ///
+    /// Without one, a job of an unknown kind waits, uncharged, for a worker that knows it, and is
+    /// dead after 24 hours.
+    pub fn fallback<P, F, Fut>(mut self, handler: F) -> Self
+    where
+        P: DeserializeOwned + 'static,
+        F: Fn(P, Context<S>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.handlers.set_fallback(handler);
+        self
+    }
+
+    /// Takes jobs from these queues in turn, up to 1,000 of them. By default it takes from the
+    /// [`Job::QUEUE`] of each handled kind.
+    pub fn queues(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { queues: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Runs at most this many jobs at once, over all queues: from 1 to 100,000, and 32 by default.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// Fails an attempt that runs longer than this: at most a year, and 5 minutes by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long running jobs get to finish after shutdown begins: 25 seconds by default. The rest
+    /// are handed back, uncharged.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace: grace.min(LONGEST_WAIT), ..self }
+    }
+
+    /// Works until `shutdown` completes, waiting out any outage.
+    ///
+    /// It fails only at the start: for a wrong setting, or a database that is not set up.
+    pub async fn run(self, shutdown: impl Future) -> Result<()> {
+        let queues = self.checked_queues()?;
+        let mut shutdown = std::pin::pin!(shutdown);
+        tokio::select! {
+            checked = self.backend.check_schema() => match checked {
+                Err(error) if error.kind() == ErrorKind::Setup => return Err(error),
+                // Jobs that succeed need no Postgres, so work starts without it.
+                _ => {}
+            },
+            _ = &mut shutdown => return Ok(()),
+        }
+        let grace = self.grace;
+        let crew = crew::Crew::start(self, &queues)?;
+        shutdown.await;
+        crew.stop(grace).await;
+        Ok(())
+    }
+
+    fn checked_queues(&self) -> Result<Vec<String>> {
+        self.handlers.check()?;
+        let queues = self.queues.as_ref().unwrap_or(self.handlers.queues());
+        queues.iter().try_for_each(|name| limits::check_queue(name))?;
+        let refuse = |rule: String| Err(Error::invalid(rule));
+        if !(1..=MOST_QUEUES).contains(&queues.len()) {
+            refuse(format!(
+                "a worker must have 1 to {MOST_QUEUES} queues, but has {}",
+                queues.len()
+            ))
+        } else if !(1..=MOST_CONCURRENCY).contains(&self.concurrency) {
+            refuse(format!(
+                "concurrency must be from 1 to {MOST_CONCURRENCY}, but is {}",
+                self.concurrency
+            ))
+        } else if self.timeout.is_zero() || self.timeout > LONGEST_WAIT {
+            refuse(format!(
+                "timeout must be above zero and at most a year, but is {:?}",
+                self.timeout
+            ))
+        } else {
+            Ok(queues.iter().cloned().collect())
+        }
+    }
+}
