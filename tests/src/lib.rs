@@ -4,5 +4,7 @@
 
 pub mod process;
 pub mod proxy;
+pub mod puppet;
+pub mod rig;
 pub mod servers;
 pub mod wait;

@@ -1,3 +1,11 @@
 //! Every integration test, linked into one binary.
 
 mod harness;
+mod migrations;
+mod outcomes;
+mod producers;
+mod reclaiming;
+mod scale;
+mod staging;
+mod streams;
+mod workers;

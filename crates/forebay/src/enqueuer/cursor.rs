@@ -109,7 +109,7 @@ mod tests {
                         .extend(rows.into_iter().filter(|_| matches!(step, Step::Commit(_))));
                 }
                 Step::Restore(ahead) => {
-                    drop(self.visible.insert(Position { xid: xid + ahead, id }))
+                    self.visible.insert(Position { xid: xid + ahead, id });
                 }
                 Step::Scan { limit, locked } => self.scan(limit, locked),
                 Step::Revisit => self.cursor.revisit(),
