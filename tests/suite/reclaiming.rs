@@ -79,7 +79,7 @@ async fn a_frozen_worker_that_wakes_cannot_fail_a_job_that_was_taken_from_it() {
     let go = dir.path().join("go");
     let id = rig.enqueue(&format!("'{}'", json!({"wait_for": go, "fail": true}))).await;
     let frozen = scripted_worker(&rig, "1");
-    frozen.line("start").await;
+    frozen.line("start 1 ").await;
     frozen.freeze();
 
     let mut heir = Puppet::start(rig.backend());

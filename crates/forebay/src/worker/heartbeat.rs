@@ -15,8 +15,8 @@ use crate::redis::Redis;
 const TICK: Duration = Duration::from_millis(250);
 /// The most entries in one script.
 const BATCH: usize = 1000;
-/// How far past its timeout a handler may be before it counts as blocking its thread.
-const TIMEOUT_MARGIN: Duration = Duration::from_secs(1);
+/// How long after its timeout an attempt is still kept alive, for its ending to be reported.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 
 /// Beats until the guard is dropped. `redis` must not have been used on another runtime.
 pub(super) fn start(shards: Vec<Arc<Shard>>, redis: Redis, timeout: Duration) -> Result<DropGuard> {

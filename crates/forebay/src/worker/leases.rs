@@ -139,29 +139,17 @@ impl Leases {
         }
     }
 
-    /// For each of `streams` streams, the entries last renewed more than `age` ago, if any is held.
+    /// For each stream that has any entry held, those last renewed more than its `age` ago.
     ///
-    /// A handler that has blocked its thread for `give_up` is failed here, since nothing else can.
+    /// One held for longer than `give_up` is left to expire. Its handler is blocking a thread, so
+    /// its timeout cannot fire, and nothing else in this process may be running either.
     pub(super) fn due(&self, age: &[Duration], give_up: Duration) -> Vec<Option<Vec<Ticket>>> {
-        let (mut due, mut stuck) = (vec![None; age.len()], Vec::new());
-        let now = Instant::now();
+        let (mut due, now) = (vec![None; age.len()], Instant::now());
         for (_, lease) in &self.state.lock().held {
             let list: &mut Vec<_> = due[lease.ticket.stream].get_or_insert_default();
-            if now.duration_since(lease.renewed) >= age[lease.ticket.stream] {
+            if now - lease.renewed >= age[lease.ticket.stream] && now - lease.started < give_up {
                 list.push(lease.ticket);
             }
-            if let Some(handler) =
-                lease.running.as_ref().filter(|_| now.duration_since(lease.started) > give_up)
-            {
-                handler.abort();
-                stuck.push(lease.ticket);
-            }
-        }
-        for ticket in stuck {
-            self.finish(
-                ticket,
-                Err(Ending::Retry("timed out, and is blocking its thread".into(), None)),
-            );
         }
         due
     }
