@@ -1,2 +1,48 @@
-//! The command.
-fn main() {}
+//! The `forebay` command.
+
+mod commands;
+mod exit;
+mod http;
+mod logging;
+mod output;
+mod program;
+mod settings;
+mod signals;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::settings::Settings;
+
+/// How long tasks get to be dropped at exit. Dropping a job's task is what kills its program.
+const EXIT_LIMIT: Duration = Duration::from_secs(2);
+
+/// A transactional outbox and job queue: Postgres keeps the jobs, Redis Streams deliver them
+#[derive(Parser)]
+#[command(name = "forebay", version, max_term_width = 100)]
+#[command(after_help = "To try it on private servers, run `forebay dev`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    settings: settings::Flags,
+}
+
+fn main() -> ExitCode {
+    match Cli::try_parse() {
+        Ok(cli) => exit::after_command(run(cli)),
+        Err(error) => exit::after_parsing(&error),
+    }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let settings = Settings::load(cli.settings)?;
+    logging::install(settings.log_level()?);
+    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let result = runtime.block_on(cli.command.run(&settings));
+    runtime.shutdown_timeout(EXIT_LIMIT);
+    result
+}

@@ -1,0 +1,99 @@
+//! `forebay dev`
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use forebay_local::{Postgres, Redis};
+use serde::Serialize;
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use super::{enqueuer, migrate};
+use crate::http::Listener;
+use crate::output::Format;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where the servers keep their data, which the next run goes on from
+    #[arg(long, value_name = "FOLDER", default_value = ".forebay")]
+    dir: PathBuf,
+    /// Where to serve /metrics, /healthz and /readyz; port 0 takes a free one
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Urls {
+    database_url: String,
+    redis_url: String,
+    http_url: String,
+}
+
+pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken) -> Result<()> {
+    let listener = Listener::bind(args.listen).await?;
+    tracing::info!("starting Postgres and Redis in {}", args.dir.display());
+    // Off this thread, which must go on hearing signals.
+    let servers = spawn_blocking(move || Servers::start(&args.dir)).await?.map_err(one_line)?;
+    let urls = Urls {
+        database_url: servers.postgres.url(),
+        redis_url: servers.redis.url(),
+        http_url: format!("http://{}", listener.address()),
+    };
+
+    // The mode is spelled out because PGSSLMODE may be set for the user's own server.
+    let database_url = format!("{}?sslmode=disable", urls.database_url);
+    let backend = settings.backend_at(&database_url, &urls.redis_url)?;
+    migrate::apply(backend.database()).await?;
+    backend.check().await?;
+    args.format.print(urls, welcome)?;
+
+    enqueuer::serve(backend, listener, stop).await?;
+    spawn_blocking(move || servers.stop()).await?.map_err(one_line)
+}
+
+fn welcome(Urls { database_url, redis_url, http_url }: Urls) -> String {
+    format!(
+        "Forebay is running; Ctrl-C stops it. Metrics are at {http_url}/metrics
+To use it from another terminal:
+
+export DATABASE_URL={database_url}
+export REDIS_URL={redis_url}
+forebay enqueue hello '{{\"name\": \"world\"}}'
+forebay work -- cat
+"
+    )
+}
+
+/// Dropping stops them too.
+struct Servers {
+    postgres: Postgres,
+    redis: Redis,
+}
+
+impl Servers {
+    fn start(dir: &Path) -> Result<Self, forebay_local::Error> {
+        Ok(Self {
+            postgres: Postgres::builder(dir.join("postgres")).start()?,
+            redis: Redis::builder(dir.join("redis")).start()?,
+        })
+    }
+
+    fn stop(mut self) -> Result<(), forebay_local::Error> {
+        self.redis.stop()?;
+        self.postgres.stop()
+    }
+}
+
+fn one_line(error: forebay_local::Error) -> anyhow::Error {
+    match error {
+        forebay_local::Error::Failed { program, problem, log, tail } => {
+            let last = tail.lines().last().unwrap_or_default();
+            anyhow!("{program} {problem}: {last}; read {} for more", log.display())
+        }
+        error => error.into(),
+    }
+}

@@ -1,0 +1,40 @@
+//! `forebay enqueuer`
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use forebay::{Backend, Enqueuer, Health};
+use tokio_util::sync::CancellationToken;
+
+use crate::http::{Listener, Readiness};
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where to serve /metrics, /healthz and /readyz; port 0 takes a free one
+    /// [env: FOREBAY_LISTEN] [default: 127.0.0.1:9464]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+}
+
+pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken) -> Result<()> {
+    let address = args.listen.map_or_else(|| settings.listen(), Ok)?;
+    let backend = settings.backend()?;
+    backend.check().await?;
+    serve(backend, Listener::bind(address).await?, stop).await
+}
+
+pub(super) async fn serve(
+    backend: Backend,
+    listener: Listener,
+    stop: CancellationToken,
+) -> Result<()> {
+    let enqueuer = Enqueuer::new(backend);
+    listener.serve_during(enqueuer.health(), enqueuer.run(stop.cancelled_owned())).await
+}
+
+impl Readiness for Health {
+    async fn check(&self) -> Result<(), String> {
+        self.ready()
+    }
+}

@@ -1,0 +1,68 @@
+//! The subcommands, one to a file.
+
+mod dead;
+mod dev;
+mod enqueue;
+mod enqueuer;
+mod migrate;
+mod queue;
+mod status;
+mod work;
+
+use anyhow::Result;
+use forebay::Client;
+use sqlx::{Connection, PgConnection};
+
+use crate::settings::Settings;
+use crate::signals::stoppable;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Create or upgrade Forebay's schema in Postgres
+    Migrate(migrate::Args),
+    /// Move committed jobs to Redis; run several, and one leads
+    Enqueuer(enqueuer::Args),
+    /// Run a program for each job
+    Work(work::Args),
+    /// Enqueue one job, and print its id
+    Enqueue(enqueue::Args),
+    /// Show who leads, and each queue's jobs by state
+    Status(status::Args),
+    /// Change a queue's settings, or rebuild its stream
+    #[command(subcommand)]
+    Queue(queue::Command),
+    /// List and retry jobs that failed for good
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Run a private Postgres, Redis and enqueuer, for development
+    Dev(dev::Args),
+}
+
+impl Command {
+    pub(crate) async fn run(self, settings: &Settings) -> Result<()> {
+        match self {
+            Self::Migrate(args) => migrate::run(args, settings).await,
+            Self::Enqueue(args) => enqueue::run(args, settings).await,
+            Self::Status(args) => status::run(args, settings).await,
+            Self::Queue(command) => queue::run(command, settings).await,
+            Self::Dead(command) => dead::run(command, settings).await,
+            Self::Enqueuer(args) => stoppable(|stop| enqueuer::run(args, settings, stop)).await,
+            Self::Work(args) => stoppable(|stop| work::run(args, settings, stop)).await,
+            Self::Dev(args) => stoppable(|stop| dev::run(args, settings, stop)).await,
+        }
+    }
+}
+
+/// Makes `call` on a connection to a migrated database.
+async fn with_postgres<T>(
+    settings: &Settings,
+    call: impl AsyncFnOnce(&Client, &mut PgConnection) -> Result<T, forebay::Error>,
+) -> Result<T> {
+    let database = settings.database()?;
+    let mut connection = database.connect().await?;
+    database.client().check_schema(&mut connection).await?;
+    let result = call(database.client(), &mut connection).await;
+    // The work is done; this only spares the server's log a complaint.
+    let _ = connection.close().await;
+    Ok(result?)
+}

@@ -1,0 +1,102 @@
+//! `forebay work`
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use forebay::{Backend, Worker};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::exit::usage;
+use crate::http::{Listener, Readiness};
+use crate::program::{self, Program};
+use crate::settings::Settings;
+
+/// Two pipes and a handle on the process.
+const FILES_PER_JOB: u64 = 3;
+/// For connections, and for the programs that are just being started.
+const SPARE_FILES: u64 = 128;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+The program gets the payload on standard input, and FOREBAY_JOB_ID, FOREBAY_JOB_KIND, \
+FOREBAY_JOB_QUEUE, FOREBAY_JOB_ATTEMPT and FOREBAY_JOB_HEADERS in its environment. Exit 0 \
+completes the job, 65 fails it for good, and anything else retries it.")]
+pub(crate) struct Args {
+    /// The queues to take jobs from
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    #[arg(num_args = 1.., value_delimiter = ',')]
+    queue: Vec<String>,
+    /// How many programs may run at once
+    #[arg(long, value_name = "N", default_value_t = 32)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    concurrency: u32,
+    /// How long an attempt may take before it is killed and fails
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    #[arg(value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// How long running jobs get at shutdown before they are killed and handed back
+    #[arg(long, value_name = "DURATION", default_value = "25s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    grace: Duration,
+    /// Serve /metrics, /healthz and /readyz here; port 0 takes a free one
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// The program and its arguments; no shell reads them
+    #[arg(last = true, required = true)]
+    program: Vec<OsString>,
+}
+
+pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken) -> Result<()> {
+    let program = Program::find(args.program)?;
+    reserve_files(args.concurrency)?;
+    let backend = settings.backend()?;
+    backend.check().await?;
+    let probe = Probe { backend: Mutex::new(backend.clone()), stop: stop.clone() };
+    let work = async {
+        Worker::builder(backend, program)
+            .queues(args.queue)
+            .concurrency(args.concurrency as usize)
+            .timeout(args.timeout)
+            .grace(args.grace)
+            .fallback(program::attempt)
+            .run(stop.cancelled_owned())
+            .await
+    };
+    match args.listen {
+        Some(address) => Listener::bind(address).await?.serve_during(probe, work).await,
+        None => Ok(work.await?),
+    }
+}
+
+/// Raises the limit on open files as far as needed. Running out would fail innocent jobs.
+fn reserve_files(concurrency: u32) -> Result<()> {
+    let needed = u64::from(concurrency) * FILES_PER_JOB + SPARE_FILES;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).context("cannot read ulimit -n")?;
+    if needed > soft && setrlimit(Resource::RLIMIT_NOFILE, needed, hard).is_err() {
+        return Err(usage(format!(
+            "--concurrency {concurrency} needs {needed} open files, more than this process may \
+             have; lower it, or raise ulimit -n"
+        )));
+    }
+    Ok(())
+}
+
+/// A worker is ready while both servers answer and it has not been asked to stop.
+struct Probe {
+    /// Locked, so that many requests at once do not open as many connections.
+    backend: Mutex<Backend>,
+    stop: CancellationToken,
+}
+
+impl Readiness for Probe {
+    async fn check(&self) -> Result<(), String> {
+        if self.stop.is_cancelled() {
+            return Err("stopping".into());
+        }
+        self.backend.lock().await.check().await.map_err(|error| error.to_string())
+    }
+}

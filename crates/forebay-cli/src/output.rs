@@ -1,0 +1,118 @@
+//! What commands print: text or JSON, neither of which can give orders to a terminal.
+
+use std::io::{self, Write};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+
+/// The choice between text for people and JSON for programs.
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Format {
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    /// Prints `data`, or else what `text` makes of it.
+    pub(crate) fn print<T: Serialize>(self, data: T, text: impl FnOnce(T) -> String) -> Result<()> {
+        print(&if self.json { json(&data)? } else { text(data) })
+    }
+}
+
+/// Prints a line on standard output. A reader that has had enough, such as `head`, is no error.
+pub(crate) fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Prints a line on standard error. If that fails, there is nowhere to say so.
+pub(crate) fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// A table's column, by its heading.
+pub(crate) enum Column {
+    Text(&'static str),
+    Number(&'static str),
+}
+
+pub(crate) fn table<const N: usize>(
+    columns: [Column; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    table.set_header(columns.iter().map(|(Column::Text(name) | Column::Number(name))| name));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell))));
+    for (column, kind) in table.column_iter_mut().zip(&columns) {
+        column.set_padding((0, 2));
+        if let Column::Number(_) = kind {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// RFC 3339, in UTC.
+pub(crate) fn time(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// `1 job`, `2 jobs`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Spells out control characters, so that `text` is one line and shows what it holds.
+pub(crate) fn escape(text: &str) -> String {
+    spell_out(text, |c| c.escape_default().to_string())
+}
+
+/// serde_json escapes only what JSON forbids, and terminals obey more than that.
+fn json(data: &impl Serialize) -> Result<String> {
+    Ok(spell_out(&serde_json::to_string(data)?, |c| format!("\\u{:04x}", u32::from(c))))
+}
+
+fn spell_out(text: &str, spelling: impl Fn(char) -> String) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        // The ranges break a line, or reverse its direction.
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown += &spelling(c);
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &str = "é\n\x1b[2J\u{9b}\u{202e}";
+
+    #[test]
+    fn text_shows_its_control_characters() {
+        assert_eq!(escape(HOSTILE), r"é\n\u{1b}[2J\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn json_holds_no_control_character_and_means_the_same() {
+        let printed = json(&HOSTILE).unwrap();
+        assert_eq!(printed, r#""é\n\u001b[2J\u009b\u202e""#);
+        assert_eq!(serde_json::from_str::<String>(&printed).unwrap(), HOSTILE);
+    }
+
+    #[test]
+    fn numbers_line_up_on_the_right() {
+        let rows = [["mail".into(), "7".into()], ["default".into(), "1200".into()]];
+        let table = table([Column::Text("QUEUE"), Column::Number("STAGED")], rows);
+        assert_eq!(table, "QUEUE    STAGED\nmail          7\ndefault    1200");
+    }
+}

@@ -1,0 +1,58 @@
+//! The settings file. Its errors give a line's number but never its text, which may hold a password.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+use toml::de::DeTable;
+
+use super::{SETTINGS, Value};
+use crate::exit::usage;
+
+const LARGEST_FILE: u64 = 64 << 10;
+
+pub(super) fn read(path: &Path) -> Result<BTreeMap<&'static str, Value>> {
+    let text = read_text(path)?;
+    let place = |offset: usize| {
+        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        format!("{}, line {line}", path.display())
+    };
+    let table = DeTable::parse(&text).map_err(|error| {
+        let place = place(error.span().map_or(0, |span| span.start));
+        usage(format!("{place}: not TOML ({}); write name = \"value\"", error.message()))
+    })?;
+    let mut values = BTreeMap::new();
+    for (key, value) in table.get_ref() {
+        let origin = place(key.span().start);
+        let Some(&(name, _)) = SETTINGS.iter().find(|(name, _)| name == key.get_ref()) else {
+            let known = SETTINGS.map(|(name, _)| name).join(", ");
+            return Err(usage(format!("{origin}: {}; use {known}", unknown(key.get_ref()))));
+        };
+        let Some(text) = value.get_ref().as_str() else {
+            return Err(usage(format!("{origin}: {name} must be a string; put it in quotes")));
+        };
+        values.insert(name, Value { text: text.into(), origin });
+    }
+    Ok(values)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let wrong = |why: &str| usage(format!("the settings file {} {why}", path.display()));
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| wrong(&format!("cannot be read: {error}; correct its path")))?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(wrong("is larger than 64 KiB; correct its path"));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| wrong("is not UTF-8; save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// A quoted key can be anything, even a URL, so only one that looks like a name is shown.
+fn unknown(key: &str) -> String {
+    let is_name = key.len() <= 40 && key.chars().all(|c| c.is_alphabetic() || "-_".contains(c));
+    if is_name { format!("unknown key `{key}`") } else { "unknown key".into() }
+}

@@ -1,0 +1,149 @@
+//! Settings, from flags, then variables, then a file.
+
+mod file;
+
+use std::collections::BTreeMap;
+use std::env::{self, VarError};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use forebay::{Backend, Client, Database};
+use tracing::level_filters::LevelFilter;
+
+use crate::exit::usage;
+
+const DEFAULT_LISTEN: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9464);
+
+/// Each setting's name, as a flag and in the file, and its variables in order of precedence.
+const SETTINGS: [(&str, &[&str]); 6] = [
+    ("database-url", &["FOREBAY_DATABASE_URL", "DATABASE_URL"]),
+    ("redis-url", &["FOREBAY_REDIS_URL", "REDIS_URL"]),
+    ("schema", &["FOREBAY_SCHEMA"]),
+    ("prefix", &["FOREBAY_PREFIX"]),
+    ("log-level", &["FOREBAY_LOG_LEVEL"]),
+    ("listen", &["FOREBAY_LISTEN"]),
+];
+
+// Plain strings, with no `env`: clap prints the values that it refuses, and those of variables.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub(crate) struct Flags {
+    /// Postgres [env: FOREBAY_DATABASE_URL, DATABASE_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// Redis, for `enqueuer` and `work` [env: FOREBAY_REDIS_URL, REDIS_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    redis_url: Option<String>,
+    /// The Postgres schema [env: FOREBAY_SCHEMA] [default: forebay]
+    #[arg(long, global = true, value_name = "NAME")]
+    schema: Option<String>,
+    /// The start of every Redis key [env: FOREBAY_PREFIX] [default: the schema's name]
+    #[arg(long, global = true, value_name = "NAME")]
+    prefix: Option<String>,
+    /// off, error, warn, info, debug or trace [env: FOREBAY_LOG_LEVEL] [default: info]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    log_level: Option<String>,
+    /// A TOML file of settings, which flags and variables override [env: FOREBAY_CONFIG]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+/// The winning value of each setting. One is checked only when a command asks for it.
+pub(crate) struct Settings(BTreeMap<&'static str, Value>);
+
+struct Value {
+    text: String,
+    /// The flag, variable or line that gave it. Errors name this, and never quote the text.
+    origin: String,
+}
+
+impl Settings {
+    pub(crate) fn load(flags: Flags) -> Result<Self> {
+        let from_variable = || env::var_os("FOREBAY_CONFIG").filter(|path| !path.is_empty());
+        let mut values = match flags.config.or_else(|| from_variable().map(PathBuf::from)) {
+            Some(path) => file::read(&path)?,
+            None => BTreeMap::new(),
+        };
+        for (name, variables) in SETTINGS {
+            for variable in variables.iter().rev() {
+                values.extend(read_variable(variable)?.map(|value| (name, value)));
+            }
+        }
+        for (name, flag) in [
+            ("database-url", flags.database_url),
+            ("redis-url", flags.redis_url),
+            ("schema", flags.schema),
+            ("prefix", flags.prefix),
+            ("log-level", flags.log_level),
+        ] {
+            values.extend(flag.map(|text| (name, Value { text, origin: format!("--{name}") })));
+        }
+        Ok(Self(values))
+    }
+
+    pub(crate) fn log_level(&self) -> Result<LevelFilter> {
+        let level = self.get("log-level", |text| {
+            let wrong = |_| usage("the log level must be off, error, warn, info, debug or trace");
+            text.parse().map_err(wrong)
+        })?;
+        Ok(level.unwrap_or(LevelFilter::INFO))
+    }
+
+    /// Where the enqueuer serves HTTP, unless its flag says otherwise.
+    pub(crate) fn listen(&self) -> Result<SocketAddr> {
+        let address = self.get("listen", |text| {
+            text.parse().map_err(|_| usage("the address must be IP:PORT, such as 127.0.0.1:9464"))
+        })?;
+        Ok(address.unwrap_or(DEFAULT_LISTEN.into()))
+    }
+
+    /// The client for the schema, which needs no URL.
+    pub(crate) fn client(&self) -> Result<Client> {
+        Ok(self.get("schema", |name| Ok(Client::in_schema(name)?))?.unwrap_or_default())
+    }
+
+    pub(crate) fn database(&self) -> Result<Database> {
+        let database = self.get("database-url", |url| Ok(Database::new(url)?))?;
+        let database =
+            database.ok_or_else(|| no_url("Postgres", "DATABASE_URL", "database-url"))?;
+        Ok(database.schema(self.client()?.schema())?)
+    }
+
+    pub(crate) fn backend(&self) -> Result<Backend> {
+        let database = self.database()?;
+        let backend = self.get("redis-url", |url| Ok(Backend::redis(database, url)?))?;
+        self.prefixed(backend.ok_or_else(|| no_url("Redis", "REDIS_URL", "redis-url"))?)
+    }
+
+    /// A backend with the configured schema and prefix, on other servers than the configured ones.
+    pub(crate) fn backend_at(&self, database_url: &str, redis_url: &str) -> Result<Backend> {
+        let database = Database::new(database_url)?.schema(self.client()?.schema())?;
+        self.prefixed(Backend::redis(database, redis_url)?)
+    }
+
+    fn prefixed(&self, backend: Backend) -> Result<Backend> {
+        Ok(self.get("prefix", |prefix| Ok(backend.clone().prefix(prefix)?))?.unwrap_or(backend))
+    }
+
+    fn get<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        let value = self.0.get(name);
+        value.map(|value| parse(&value.text).with_context(|| value.origin.clone())).transpose()
+    }
+}
+
+/// An empty variable counts as unset, since that is how templates leave one out.
+fn read_variable(name: &str) -> Result<Option<Value>> {
+    match env::var(name) {
+        Ok(text) if !text.is_empty() => Ok(Some(Value { text, origin: name.into() })),
+        Ok(_) | Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => Err(usage(format!("{name} is not UTF-8; set it again"))),
+    }
+}
+
+fn no_url(server: &str, variable: &str, flag: &str) -> anyhow::Error {
+    usage(format!(
+        "no {server} URL is set; set {variable} or pass --{flag} (`forebay dev` starts private \
+         servers and prints theirs)"
+    ))
+}

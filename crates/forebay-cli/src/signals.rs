@@ -1,0 +1,34 @@
+//! SIGTERM and SIGINT: the first asks a service to stop, and the second ends it.
+
+use anyhow::{Context, Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// Runs `service`, whose token is cancelled by the first signal.
+///
+/// The second drops it, where `process::exit` would leave its child processes running.
+pub(crate) async fn stoppable(
+    service: impl AsyncFnOnce(CancellationToken) -> Result<()>,
+) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let mut next_signal = async || {
+        tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+        }
+    };
+    let stop = CancellationToken::new();
+    let two_signals = async {
+        let signal = next_signal().await;
+        stop.cancel();
+        tracing::info!("stopping on {signal}; a second signal exits at once");
+        next_signal().await;
+    };
+    tokio::select! {
+        result = service(stop.clone()) => result,
+        () = two_signals => {
+            bail!("ended by a second signal; jobs that were running start again after their lease")
+        }
+    }
+}
