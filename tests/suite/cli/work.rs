@@ -1,0 +1,192 @@
+//! `forebay work`, with shell scripts for programs.
+
+use forebay_tests::process::Process;
+use forebay_tests::servers::scratch_dir;
+use forebay_tests::wait::{eventually, in_time};
+use nix::sys::signal::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+use super::{Site, answer};
+
+/// The largest payload: its quotes make it 1 MiB.
+const ENQUEUE_LARGEST: &str = "SELECT forebay.enqueue('big', to_jsonb(repeat('x', 1048574)))";
+
+fn running_site() -> (Site, Process) {
+    let site = Site::new();
+    let enqueuer = site.enqueuer();
+    (site, enqueuer)
+}
+
+/// A named pipe that a script's background process holds open for as long as it lives.
+struct Lifeline {
+    dir: TempDir,
+    reader: pipe::Receiver,
+}
+
+impl Lifeline {
+    fn new() -> Self {
+        let dir = scratch_dir();
+        let path = dir.path().join("lifeline");
+        nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        Self { reader: pipe::OpenOptions::new().open_receiver(path).unwrap(), dir }
+    }
+
+    /// Starts that process, which outlasts any wait of a test, and then runs `rest`.
+    fn script(&self, rest: &str) -> String {
+        let path = self.dir.path().join("lifeline");
+        format!("exec 3>'{}'; sleep 120 & echo child-is-up; {rest}", path.display())
+    }
+
+    /// Call it only once the script has started: a pipe that nobody has opened looks the same.
+    async fn end(mut self) {
+        let read = in_time("the program's child to die", self.reader.read(&mut [0])).await;
+        assert_eq!(read.unwrap(), 0);
+    }
+}
+
+#[tokio::test]
+async fn the_program_gets_the_job_and_its_arguments_untouched() {
+    let (site, _enqueuer) = running_site();
+    let elsewhere = site.enqueue("other");
+    let id = site.enqueue(r#"email.welcome {"user":7} --queue mail --header trace=abc"#);
+    let script = r#"set -e; read -r payload; echo "$payload|$0|$FOREBAY_JOB_ID|$FOREBAY_JOB_KIND"
+                    echo "$FOREBAY_JOB_QUEUE|$FOREBAY_JOB_ATTEMPT|$FOREBAY_JOB_HEADERS"
+                    echo progress >&2"#;
+    let mut command = site.command("work --queue reports mail -- sh -c");
+    let worker = Process::spawn(command.args([script, "$(id) *"]));
+    site.completion(id).await;
+    worker.terminate();
+    assert!(worker.wait().await.success());
+    let expected =
+        format!("{{\"user\": 7}}|$(id) *|{id}|email.welcome\nmail|1|{{\"trace\":\"abc\"}}\n");
+    assert_eq!(worker.stdout(), expected);
+    assert!(worker.stderr().contains("progress\n"));
+    site.job_in("in_flight", elsewhere).await;
+}
+
+#[tokio::test]
+async fn the_exit_status_decides_the_outcome() {
+    let (site, _enqueuer) = running_site();
+    let flaky = site.enqueue("flaky");
+    let invalid = site.enqueue("invalid");
+    let broken = site.enqueue("broken --max-attempts 2");
+    let killed = site.enqueue("killed --max-attempts 1");
+    let script = r#"case $FOREBAY_JOB_KIND in
+        flaky) test $FOREBAY_JOB_ATTEMPT = 2 && echo recovered ;;
+        invalid) exit 65 ;;
+        broken) echo "fault $FOREBAY_JOB_ATTEMPT" >&2; exit 3 ;;
+        killed) kill -KILL $$ ;;
+    esac"#;
+    let worker = site.worker("", script);
+
+    let job = site.job_in("dead", invalid).await;
+    assert_eq!((&job["attempt"], &job["last_error"]), (&json!(1), &json!("exit status: 65")));
+    assert_eq!(site.job_in("dead", killed).await["last_error"], "signal: 9 (SIGKILL)");
+    let errors = &site.job_in("dead", broken).await["errors"];
+    assert_eq!(errors[0]["error"], "fault 1 (exit status: 3)");
+    assert_eq!(errors[1]["error"], "fault 2 (exit status: 3)");
+    worker.line("recovered").await;
+    site.completion(flaky).await;
+}
+
+#[tokio::test]
+async fn the_largest_payload_reaches_a_program_that_first_fills_stderr() {
+    let (site, _enqueuer) = running_site();
+    site.sql(ENQUEUE_LARGEST).await;
+    let script = r"head -c 300000 /dev/zero >&2; echo got $(wc -c) bytes >&2; exit 65";
+    let _worker = site.worker("", script);
+    let job = site.job_in("dead", 1).await;
+    let error = job["last_error"].as_str().unwrap();
+    assert!(error.ends_with("got 1048577 bytes (exit status: 65)"), "{error}");
+}
+
+#[tokio::test]
+async fn a_program_need_not_read_its_input() {
+    let (site, _enqueuer) = running_site();
+    site.sql(ENQUEUE_LARGEST).await;
+    let worker = site.worker("", "exec <&-; echo attempt $FOREBAY_JOB_ATTEMPT");
+    site.completion(1).await;
+    worker.terminate();
+    assert!(worker.wait().await.success());
+    assert_eq!(worker.stdout(), "attempt 1\n");
+}
+
+#[tokio::test]
+async fn a_child_left_holding_the_pipes_is_killed_and_holds_nothing_up() {
+    let ((site, _enqueuer), lifeline) = (running_site(), Lifeline::new());
+    site.sql(ENQUEUE_LARGEST).await;
+    // A shell gives its background processes no standard input, hence the copy.
+    let _worker = site.worker("", &format!("exec 4<&0; {}", lifeline.script("exit 0")));
+    site.completion(1).await;
+    lifeline.end().await;
+}
+
+#[tokio::test]
+async fn concurrency_bounds_the_programs_that_run_at_once() {
+    let ((site, _enqueuer), dir) = (running_site(), scratch_dir());
+    site.sql("SELECT forebay.enqueue('alone') FROM generate_series(1, 30)").await;
+    let lock = dir.path().join("lock");
+    let script =
+        format!("mkdir '{0}' && rmdir '{0}' && echo alone || echo crowded", lock.display());
+    let worker = site.worker("--concurrency 1", &script);
+    eventually("every job to run", async || worker.stdout().lines().count() == 30).await;
+    assert_eq!(worker.stdout(), "alone\n".repeat(30));
+}
+
+#[tokio::test]
+async fn a_timeout_kills_the_whole_group() {
+    let ((site, _enqueuer), lifeline) = (running_site(), Lifeline::new());
+    let id = site.enqueue("stuck --max-attempts 1");
+    let worker = site.worker("--timeout 3s", &lifeline.script("wait"));
+    worker.line("child-is-up").await;
+    let job = site.job_in("dead", id).await;
+    assert!(job["last_error"].as_str().unwrap().contains("time"), "{job}");
+    lifeline.end().await;
+}
+
+#[tokio::test]
+async fn a_signal_lets_a_running_job_finish() {
+    let ((site, _enqueuer), dir) = (running_site(), scratch_dir());
+    let id = site.enqueue("short");
+    let gate = dir.path().join("gate");
+    let script = format!(
+        "echo running-now; until test -e '{}'; do kill -0 $PPID || exit; sleep 0.05; done",
+        gate.display()
+    );
+    let worker = site.worker("--grace 1h --listen 127.0.0.1:0", &script);
+    worker.line("running-now").await;
+    worker.signal(Signal::SIGINT);
+    answer(&worker, "/readyz", 503, "stopping").await;
+    std::fs::write(gate, "").unwrap();
+    assert!(worker.wait().await.success());
+    site.completion(id).await;
+}
+
+#[tokio::test]
+async fn a_job_that_outlasts_the_grace_is_killed_and_handed_back_uncharged() {
+    let ((site, _enqueuer), lifeline) = (running_site(), Lifeline::new());
+    site.enqueue("long --max-attempts 1");
+    let worker = site.worker("--grace 10ms", &lifeline.script("wait"));
+    worker.line("child-is-up").await;
+    worker.terminate();
+    assert!(worker.wait().await.success());
+    lifeline.end().await;
+    let next = site.worker("", "echo resumed as $FOREBAY_JOB_ATTEMPT");
+    assert_eq!(next.line("resumed").await, "resumed as 1");
+}
+
+#[tokio::test]
+async fn a_second_signal_exits_at_once_and_leaves_no_program_behind() {
+    let ((site, _enqueuer), lifeline) = (running_site(), Lifeline::new());
+    site.enqueue("long");
+    let worker = site.worker("--grace 1h", &lifeline.script("wait"));
+    worker.line("child-is-up").await;
+    worker.terminate();
+    worker.line("a second signal").await;
+    worker.signal(Signal::SIGINT);
+    assert_eq!(worker.wait().await.code(), Some(1));
+    lifeline.end().await;
+}
