@@ -7,4 +7,5 @@ pub mod proxy;
 pub mod puppet;
 pub mod rig;
 pub mod servers;
+pub mod standby;
 pub mod wait;

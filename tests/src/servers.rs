@@ -60,7 +60,7 @@ pub fn private_postgres(settings: &[(&str, &str)]) -> Private<Postgres> {
     for (name, value) in settings {
         builder = builder.setting(name, value);
     }
-    Private { server: started(builder.start()), _dir: dir }
+    Private::new(builder.start(), dir)
 }
 
 /// A Redis that one test may stop, kill and restart. It keeps its data across a restart, unless
@@ -71,7 +71,7 @@ pub fn private_redis(settings: &[(&str, &str)]) -> Private<Redis> {
     for (name, value) in settings {
         builder = builder.setting(name, value);
     }
-    Private { server: started(builder.start()), _dir: dir }
+    Private::new(builder.start(), dir)
 }
 
 /// An empty folder that is removed on drop, or else after this process has ended.
@@ -84,6 +84,12 @@ pub fn scratch_dir() -> TempDir {
 pub struct Private<S> {
     server: S,
     _dir: TempDir,
+}
+
+impl<S> Private<S> {
+    pub(crate) fn new(server: Result<S, forebay_local::Error>, dir: TempDir) -> Self {
+        Self { server: started(server), _dir: dir }
+    }
 }
 
 impl<S> Deref for Private<S> {

@@ -3,6 +3,7 @@
 mod process;
 mod proxy;
 mod servers;
+mod standby;
 
 /// A process's state letter, such as `T` for stopped; `None` once it has exited.
 fn state_of(pid: u32) -> Option<char> {

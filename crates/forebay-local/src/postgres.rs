@@ -16,7 +16,14 @@ use crate::watched::Watched;
 
 const INITDB_ARGS: [&str; 5] =
     ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"];
-const INITDB_LIMIT: Duration = Duration::from_secs(120);
+const BASEBACKUP_ARGS: [&str; 5] = [
+    "--host=127.0.0.1",
+    "--username=postgres",
+    "--checkpoint=fast",
+    "--write-recovery-conf",
+    "--no-sync",
+];
+const CREATE_LIMIT: Duration = Duration::from_secs(120);
 
 /// A Postgres server on a loopback port, with the superuser `postgres`. Dropping stops it.
 #[derive(Debug)]
@@ -28,12 +35,20 @@ pub struct Postgres(Server<Postmaster>);
 pub struct PostgresBuilder {
     dir: PathBuf,
     settings: Vec<String>,
+    /// For a standby, its primary's port.
+    primary: Option<u16>,
 }
 
 impl Postgres {
     /// A server that keeps its data and log in `dir`, and goes on from the data already there.
     pub fn builder(dir: impl Into<PathBuf>) -> PostgresBuilder {
-        PostgresBuilder { dir: dir.into(), settings: Vec::new() }
+        PostgresBuilder { dir: dir.into(), settings: Vec::new(), primary: None }
+    }
+
+    /// A streaming standby of this server, with the same settings, that keeps its copy in `dir`.
+    pub fn standby(&self, dir: impl Into<PathBuf>) -> PostgresBuilder {
+        let settings = self.0.program().settings.clone();
+        PostgresBuilder { dir: dir.into(), settings, primary: Some(self.port()) }
     }
 
     /// The URL of the database `postgres`, as the superuser.
@@ -91,7 +106,7 @@ impl PostgresBuilder {
         let account = Account::choose(&folder)?;
         let postmaster = Postmaster { bin, account, settings: self.settings };
         if !folder.data().exists() {
-            postmaster.initdb(&mut folder)?;
+            postmaster.create_data(&mut folder, self.primary)?;
         }
         Server::start(postmaster, folder).map(Postgres)
     }
@@ -106,20 +121,24 @@ struct Postmaster {
 
 impl Postmaster {
     /// Builds the data directory under another name, so an interrupted run is not taken for data.
-    fn initdb(&self, folder: &mut Folder) -> Result<(), Error> {
+    fn create_data(&self, folder: &mut Folder, primary: Option<u16>) -> Result<(), Error> {
         let log = folder.begin_log()?;
         let draft = folder.path().join("data.unfinished");
         if draft.exists() {
             fs::remove_dir_all(&draft).map_err(cannot(format!("remove {}", draft.display())))?;
         }
         self.account.create_dir(&draft)?;
-        let mut command = self.account.command(&self.bin.join("initdb"), folder, &draft)?;
-        command.args(INITDB_ARGS);
-        match Watched::spawn(command, log, Signal::SIGTERM)?.wait(INITDB_LIMIT)? {
+        let program = if primary.is_some() { "pg_basebackup" } else { "initdb" };
+        let mut command = self.account.command(&self.bin.join(program), folder, &draft)?;
+        match primary {
+            Some(port) => command.args(BASEBACKUP_ARGS).arg(format!("--port={port}")),
+            None => command.args(INITDB_ARGS),
+        };
+        match Watched::spawn(command, log, Signal::SIGTERM)?.wait(CREATE_LIMIT)? {
             Some(status) if status.success() => fs::rename(&draft, folder.data())
                 .map_err(cannot(format!("rename {}", draft.display()))),
-            Some(status) => Err(folder.failure("initdb", format!("failed ({status})"))),
-            None => Err(folder.failure("initdb", format!("did not finish in {INITDB_LIMIT:?}"))),
+            Some(status) => Err(folder.failure(program, format!("failed ({status})"))),
+            None => Err(folder.failure(program, format!("did not finish in {CREATE_LIMIT:?}"))),
         }
     }
 }

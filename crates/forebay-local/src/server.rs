@@ -58,6 +58,10 @@ impl<P: Program> Server<P> {
         Ok(server)
     }
 
+    pub(crate) fn program(&self) -> &P {
+        &self.program
+    }
+
     pub(crate) fn folder(&self) -> &Folder {
         &self.folder
     }
