@@ -49,15 +49,15 @@ fn report(message: &str) {
     output::note(&format!("error: {}", output::escape(message)));
 }
 
-/// Keeps the complaint and the tips of clap's several paragraphs.
+/// Joins clap's paragraphs: the complaint, any tips, and the usage.
 fn one_line(rendered: &str) -> String {
     let kept: Vec<_> = rendered
         .trim_start_matches("error: ")
         .split("\n\n")
-        .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more information"))
+        .take_while(|part| !part.starts_with("For more information"))
         .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
-    format!("{}; see --help", kept.join("; "))
+    format!("{}; see --help", kept.join("; ").replace("; Usage:", "; usage:"))
 }
 
 /// Errors quote a wrong argument, and that may be a URL which was put in the wrong place.
