@@ -6,11 +6,12 @@ TEST_THREADS ?= 8
 # Debian puts pgbouncer where an ordinary user's PATH does not look.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help demo test lint
+.PHONY: help demo test lint bench
 
 help:
 	@echo "make demo   run a small application on a private Postgres and Redis"
 	@echo "make test   run every test"
+	@echo "make bench  measure Forebay and its peers in turn; SECTIONS picks some"
 	@echo "make lint   check formatting, clippy and the shell scripts"
 
 demo:
@@ -23,9 +24,19 @@ test:
 	cargo build --workspace --all-targets
 	cargo test --workspace -- --test-threads=$(TEST_THREADS)
 
+bench:
+	@scripts/install-missing.sh cc postgres redis node
+	cargo build --release -p forebay-cli
+	cargo build --release --manifest-path bench/peers/Cargo.toml --target-dir bench/peers/target
+	cd bench && npm install
+	node bench/run.mjs $(SECTIONS)
+
 lint:
-	@scripts/install-missing.sh cc shellcheck
+	@scripts/install-missing.sh cc shellcheck node
 	cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy -p forebay --no-default-features -- -D warnings
+	cargo fmt --check --all --manifest-path bench/peers/Cargo.toml
+	cargo clippy --manifest-path bench/peers/Cargo.toml -- -D warnings
+	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings bench/*.mjs bench/peers/*.mjs
 	shellcheck .ci/run scripts/*.sh

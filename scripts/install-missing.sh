@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs those of the named tools that this machine lacks, by apt or Homebrew.
 #
-#   scripts/install-missing.sh cc make openssl pgbouncer postgres redis shellcheck
+#   scripts/install-missing.sh cc make node openssl pgbouncer postgres redis shellcheck
 #
 # Forebay starts its own servers, so only the programs are wanted: new services are left stopped
 # and disabled, and existing ones are not restarted.
@@ -42,8 +42,9 @@ is_installed() {
         { [[ -n ${FOREBAY_REDIS_BIN:-} ]] || has redis-server || has valkey-server; } &&
             { has redis-cli || has valkey-cli; }
         ;;
+    node) has node && has npm ;;
     cc | make | openssl | pgbouncer | shellcheck) has "$1" ;;
-    *) fail "unknown tool '$1'; choose from cc make openssl pgbouncer postgres redis shellcheck" ;;
+    *) fail "unknown tool '$1'; choose from cc make node openssl pgbouncer postgres redis shellcheck" ;;
     esac
 }
 
@@ -52,6 +53,7 @@ install_by_apt() {
     for tool in "$@"; do
         case $tool in
         cc) packages+=(gcc libc6-dev) ;;
+        node) packages+=(nodejs npm) ;;
         postgres) packages+=(postgresql) ;;
         redis) packages+=(redis-server redis-tools) ;;
         *) packages+=("$tool") ;;

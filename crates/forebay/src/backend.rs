@@ -58,6 +58,22 @@ impl Backend {
         self.connect().ping().await
     }
 
+    /// Removes the whole installation, jobs included. For `forebay bench`; not a stable interface.
+    #[doc(hidden)]
+    pub async fn destroy(&self) -> Result<()> {
+        let (mut connection, client) = (self.database.connect().await?, self.database.client());
+        let queues =
+            sqlx::query_scalar(client.schema.sql("SELECT queue::text FROM forebay.streams"));
+        let queues: Vec<String> = queues.fetch_all(&mut connection).await?;
+        let drop = sqlx::AssertSqlSafe(format!("DROP SCHEMA \"{}\" CASCADE", client.schema()));
+        sqlx::raw_sql(drop).execute(&mut connection).await?;
+        let redis = self.connect();
+        for queue in queues {
+            self.stream(&queue).delete(&redis).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn check_schema(&self) -> Result<()> {
         let mut connection = self.database.connect().await?;
         within(Duration::from_secs(4), self.database.client().check_schema(&mut connection)).await

@@ -41,7 +41,7 @@ const URL_KEYS: &[&str] = &[
 /// pool's settings and takes none of its connections.
 #[derive(Clone)]
 pub struct Database {
-    pub(crate) options: PgConnectOptions,
+    options: PgConnectOptions,
     client: Client,
 }
 
@@ -83,6 +83,11 @@ impl Database {
     /// The client for this database's schema.
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// The options that it connects with, for making a pool.
+    pub fn connect_options(&self) -> &PgConnectOptions {
+        &self.options
     }
 
     /// Opens a connection, or says within four seconds why it cannot.

@@ -1,5 +1,6 @@
 //! The subcommands, one to a file.
 
+mod bench;
 mod dead;
 mod dev;
 mod enqueue;
@@ -36,6 +37,9 @@ pub(crate) enum Command {
     Dead(dead::Command),
     /// Run a private Postgres, Redis and enqueuer, for development
     Dev(dev::Args),
+    /// Measure your servers, in a scratch schema that is removed afterwards
+    #[command(subcommand)]
+    Bench(bench::Command),
 }
 
 impl Command {
@@ -49,6 +53,7 @@ impl Command {
             Self::Enqueuer(args) => stoppable(|stop| enqueuer::run(args, settings, stop)).await,
             Self::Work(args) => stoppable(|stop| work::run(args, settings, stop)).await,
             Self::Dev(args) => stoppable(|stop| dev::run(args, settings, stop)).await,
+            Self::Bench(command) => stoppable(|stop| bench::run(command, settings, stop)).await,
         }
     }
 }

@@ -12,11 +12,11 @@ const GAUGE_LIFE: Duration = Duration::from_secs(30);
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub(super) struct Exporter(PrometheusHandle);
+pub(crate) struct Exporter(PrometheusHandle);
 
 impl Exporter {
     /// Works once in a process.
-    pub(super) fn install() -> Result<Self> {
+    pub(crate) fn install() -> Result<Self> {
         PrometheusBuilder::new()
             .idle_timeout(MetricKindMask::GAUGE, Some(GAUGE_LIFE))
             .install_recorder()
@@ -24,12 +24,12 @@ impl Exporter {
             .context("cannot record metrics")
     }
 
-    pub(super) fn render(&self) -> String {
+    pub(crate) fn render(&self) -> String {
         self.0.render()
     }
 
     /// Keeps memory bounded and gauges fresh, however seldom anyone scrapes.
-    pub(super) async fn keep_up(&self) -> Infallible {
+    pub(crate) async fn keep_up(&self) -> Infallible {
         loop {
             tokio::time::sleep(UPKEEP_EVERY).await;
             self.0.run_upkeep();

@@ -50,8 +50,10 @@ pub(crate) struct Flags {
 }
 
 /// The winning value of each setting. One is checked only when a command asks for it.
+#[derive(Clone)]
 pub(crate) struct Settings(BTreeMap<&'static str, Value>);
 
+#[derive(Clone)]
 struct Value {
     text: String,
     /// The flag, variable or line that gave it. Errors name this, and never quote the text.
@@ -120,6 +122,21 @@ impl Settings {
     pub(crate) fn backend_at(&self, database_url: &str, redis_url: &str) -> Result<Backend> {
         let database = Database::new(database_url)?.schema(self.client()?.schema())?;
         self.prefixed(Backend::redis(database, redis_url)?)
+    }
+
+    /// The same servers, with this name for both the schema and the key prefix.
+    pub(crate) fn in_installation(&self, name: &str) -> Self {
+        let mut settings = self.clone();
+        let value = Value { text: name.into(), origin: "the scratch installation".into() };
+        settings.0.extend([("schema", value.clone()), ("prefix", value)]);
+        settings
+    }
+
+    /// The variables that give a child process these settings. Flags would show the passwords.
+    pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
+        let variable =
+            |(name, variables): (_, &[_])| Some((variables[0], self.0.get(name)?.text.clone()));
+        SETTINGS.into_iter().filter_map(variable).collect()
     }
 
     fn prefixed(&self, backend: Backend) -> Result<Backend> {

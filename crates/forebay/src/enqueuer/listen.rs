@@ -63,7 +63,7 @@ pub(super) async fn listen(database: Database, ear: Arc<Ear>) {
 
 async fn hear(database: &Database, ear: &Ear, outage: &Outage) -> Result<Infallible> {
     let pool = PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
-    let pool = pool.connect_lazy_with(database.options.clone());
+    let pool = pool.connect_lazy_with(database.connect_options().clone());
     let mut listener = within(LIMIT, PgListener::connect_with(&pool)).await?;
     listener.eager_reconnect(false);
     // If this process freezes, the server ends the session before its notifications pile up.

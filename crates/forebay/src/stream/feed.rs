@@ -116,6 +116,10 @@ impl Stream {
             .map(drop)
     }
 
+    pub(crate) async fn delete(&self, redis: &Redis) -> Result<()> {
+        redis.call(self.key(), "UNLINK", self.keys.to_vec()).await.map(drop)
+    }
+
     async fn checked<T>(
         &self,
         redis: &Redis,

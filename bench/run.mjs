@@ -1,0 +1,121 @@
+// Runs Forebay and its peers in turn on private servers, and prints medians and ratios.
+//   node bench/run.mjs [SECTION...]      from the repository's root; ROUNDS=3
+// Identical runs can differ by half, so each ratio is taken within a round, and then the median.
+import { idle } from './idle.mjs';
+import { FOREBAY, startServers } from './servers.mjs';
+
+const ROUNDS = Number(process.env.ROUNDS ?? 3);
+
+// Each peer as tuned for its best drain, and as tuned for its best latency.
+const PEERS = {
+  'Graphile Worker': { driver: 'graphile-worker.mjs', burn: 'concurrency=24 pool=25 localQueue=5000 batchDelay=0 procs=2', latency: 'concurrency=24 pool=25' },
+  'graphile_worker (Rust)': { driver: 'graphile-rs.mjs', burn: 'concurrency=24 localQueue=5000 batchDelay=5 queueCount=2', latency: 'concurrency=24 localQueue=5000 batchDelay=5' },
+  'pg-boss': { driver: 'pg-boss.mjs', burn: 'concurrency=2 batch=20000 poll=0.5' },
+  'River (Rust)': { driver: 'target/release/river-rs', burn: 'concurrency=10000 cooldown=1 poll=20 pool=50', latency: 'concurrency=100 cooldown=1' },
+  BullMQ: { driver: 'bullmq.mjs', onRedis: true, burn: 'concurrency=100 chunk=1000' },
+};
+
+const median = (values) => [...values].sort((a, b) => a - b)[values.length >> 1];
+const forebay = (servers, words) => servers.json(FOREBAY, 'bench', ...words.split(' '), '--json');
+
+function peer(servers, name, mode, settings = PEERS[name][mode]) {
+  const path = `bench/peers/${PEERS[name].driver}`;
+  const args = [mode, `url=${PEERS[name].onRedis ? `${servers.redis}/1` : servers.postgres}`, ...settings.split(' ')];
+  return path.endsWith('.mjs') ? servers.json(process.execPath, path, ...args) : servers.json(path, ...args);
+}
+
+// Runs every contender once in each round, and returns each one's results.
+async function interleave(contenders) {
+  const results = Object.fromEntries(Object.keys(contenders).map((name) => [name, []]));
+  for (let round = 1; round <= ROUNDS; round++) {
+    for (const [name, run] of Object.entries(contenders)) {
+      results[name].push(await run());
+      console.error(`round ${round}, ${name}: ${JSON.stringify(results[name].at(-1))}`);
+    }
+  }
+  return results;
+}
+
+// Prints each column's median. A column is a function of a result and the first row's of its round.
+function table(title, results, columns) {
+  const [base] = Object.values(results);
+  const cell = (runs, column) => {
+    const value = median(runs.map((run, round) => column(run, base[round])));
+    return Number.isFinite(value) ? value.toLocaleString('en', { maximumFractionDigits: 2 }) : '';
+  };
+  const rows = Object.entries(results).map(([name, runs]) => [name, ...Object.values(columns).map((column) => cell(runs, column))]);
+  const head = [title, ...Object.keys(columns)];
+  console.log(`\n${[head, head.map((_, i) => (i ? '--:' : '---')), ...rows].map((row) => `| ${row.join(' | ')} |`).join('\n')}`);
+}
+
+const SECTIONS = {
+  async drain(servers) {
+    const ours = async () => {
+      const [drain, enqueue] = [await forebay(servers, 'drain'), await forebay(servers, 'enqueue')];
+      return { jobsPerSec: drain.jobs_per_second, insertPerSec: enqueue.jobs_per_second, peakRssMb: drain.worker_megabytes };
+    };
+    const peers = Object.keys(PEERS).map((name) => [name, () => peer(servers, name, 'burn')]);
+    table('200,000 jobs', await interleave({ Forebay: ours, ...Object.fromEntries(peers) }), {
+      'Drain, jobs/s': (run) => run.jobsPerSec,
+      'Forebay ÷ this': (run, base) => base.jobsPerSec / run.jobsPerSec,
+      'Bulk enqueue, jobs/s': (run) => run.insertPerSec,
+      'Forebay ÷ this ': (run, base) => base.insertPerSec / run.insertPerSec,
+      'Worker, MB': (run) => run.peakRssMb,
+    });
+  },
+
+  async latency(servers) {
+    const ours = () => forebay(servers, 'latency').then((run) => ({ p50Ms: run.p50_ms, p99Ms: run.p99_ms }));
+    const peers = Object.keys(PEERS).filter((name) => PEERS[name].latency).map((name) => [name, () => peer(servers, name, 'latency')]);
+    const batched = () => peer(servers, 'Graphile Worker', 'latency', 'concurrency=24 pool=25 localQueue=5000 batchDelay=0');
+    table('Enqueue to handler, 200 jobs/s', await interleave({ Forebay: ours, 'Graphile Worker, batched': batched, ...Object.fromEntries(peers) }), {
+      'p50, ms': (run) => run.p50Ms,
+      'Forebay ÷ this': (run, base) => base.p50Ms / run.p50Ms,
+      'p99, ms': (run) => run.p99Ms,
+      'Forebay ÷ this ': (run, base) => base.p99Ms / run.p99Ms,
+    });
+  },
+
+  async producers(servers) {
+    table('One job a transaction', await interleave({ '32 producers': () => forebay(servers, 'producers') }), {
+      'Jobs/s': (run) => run.jobs_per_second,
+      'Plain table, rows/s': (run) => run.plain_rows_per_second,
+      Ratio: (run) => run.ratio,
+    });
+  },
+
+  async variants(servers) {
+    const flags = ['', '--hold-snapshot', '--jobs 2000000', '--queues 200', '--concurrency 32', '--payload-bytes 10000 --jobs 50000', '--fail-half'];
+    const drains = flags.map((words) => [`drain ${words}`.trim()]).map(([words]) => [`\`${words}\``, () => forebay(servers, words)]);
+    table('`forebay bench`', await interleave(Object.fromEntries(drains)), {
+      'Jobs/s': (run) => run.jobs_per_second,
+      '÷ plain drain': (run, base) => run.jobs_per_second / base.jobs_per_second,
+      'WAL, bytes a job': (run) => run.wal_bytes_per_job,
+      'Enqueuer, MB': (run) => run.enqueuer_megabytes,
+      'Worker, MB': (run) => run.worker_megabytes,
+    });
+  },
+
+  async steady(servers) {
+    console.log(`\nTen minutes under an old snapshot: ${JSON.stringify(await forebay(servers, 'steady --hold-snapshot'))}`);
+  },
+
+  async idle(servers) {
+    console.log(`\nIdle with 200 queues: ${(await idle(servers)).toFixed(2)}% of a core`);
+  },
+};
+
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
+if (!chosen.every((name) => Object.hasOwn(SECTIONS, name)) || !(ROUNDS >= 1)) {
+  console.error(`usage: [ROUNDS=N] node bench/run.mjs [${Object.keys(SECTIONS).join('|')}]...`);
+  process.exit(2);
+}
+for (const name of chosen) {
+  // New servers for each section, so that none inherits another's dead rows or log.
+  const servers = await startServers();
+  try {
+    await SECTIONS[name](servers);
+  } finally {
+    await servers.stop();
+  }
+}

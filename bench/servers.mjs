@@ -1,0 +1,52 @@
+// A private Postgres and Redis, from `forebay dev`, and running programs against them.
+import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { promisify } from 'node:util';
+import pg from 'pg';
+
+export const FOREBAY = join(process.env.CARGO_TARGET_DIR ?? 'target', 'release/forebay');
+
+// No setting of the caller's may lead a run to some other server.
+const cleanEnv = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(FOREBAY_(?!.*_BIN$)|PG)/.test(name)));
+
+async function dev(dir) {
+  const child = spawn(FOREBAY, ['dev', '--json', '--dir', dir, '--log-level', 'warn'], { env: cleanEnv, stdio: ['ignore', 'pipe', 'inherit'] });
+  const closed = once(child, 'close');
+  process.on('exit', () => child.kill());
+  const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), closed]);
+  if (typeof line !== 'string') throw new Error('forebay dev did not start');
+  const stop = () => {
+    child.kill();
+    return closed;
+  };
+  return { ...JSON.parse(line), pid: child.pid, stop };
+}
+
+export async function query(url, ...statements) {
+  const client = new pg.Client(url);
+  await client.connect();
+  let result;
+  for (const statement of statements) result = await client.query(statement);
+  await client.end();
+  return result.rows;
+}
+
+// Both are durable: Postgres syncs every commit, and Redis its log each second.
+export async function startServers() {
+  const dir = mkdtempSync(join(tmpdir(), 'forebay-bench-'));
+  const first = await dev(dir);
+  await query(first.database_url, "ALTER SYSTEM SET shared_buffers = '512MB'", "ALTER SYSTEM SET max_wal_size = '4GB'");
+  await first.stop();
+  const { database_url: postgres, redis_url: redis, pid, stop } = await dev(dir);
+  const env = { ...cleanEnv, FOREBAY_DATABASE_URL: postgres, FOREBAY_REDIS_URL: redis };
+  return {
+    postgres, redis, env, pid,
+    // Runs a program to its end, and returns the JSON that it printed.
+    json: async (program, ...args) => JSON.parse((await promisify(execFile)(program, args, { env })).stdout),
+    stop: () => stop().then(() => rmSync(dir, { recursive: true })),
+  };
+}

@@ -1,0 +1,76 @@
+//! `forebay bench drain`
+
+use std::time::Instant;
+
+use anyhow::Result;
+use futures_util::future::OptionFuture;
+use serde::Serialize;
+
+use super::child::{Memory, Pair};
+use super::load::{Load, MOST_JOBS};
+use super::role::WorkerSpec;
+use super::scratch::Scratch;
+use super::{print, progress_bar, rate, two_places};
+use crate::output::Format;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The size of the backlog
+    #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS))]
+    jobs: u64,
+    /// The worker's concurrency
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    concurrency: u32,
+    /// Every other job fails once, and is retried with no delay
+    #[arg(long)]
+    fail_half: bool,
+    /// Keep an old snapshot open, which stops vacuum in the whole database meanwhile
+    #[arg(long)]
+    hold_snapshot: bool,
+    #[command(flatten)]
+    load: Load,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    jobs: u64,
+    jobs_per_second: u64,
+    seconds: f64,
+    wal_bytes_per_job: u64,
+    #[serde(flatten)]
+    memory: Memory,
+}
+
+pub(super) async fn run(args: Args, scratch: &Scratch) -> Result<()> {
+    let Args { jobs, concurrency, fail_half, load, .. } = args;
+    let bar = progress_bar("staging", jobs);
+    load.enqueue(scratch, 0..jobs, |count| bar.inc(count)).await?;
+    scratch.calm().await?;
+    let _snapshot = OptionFuture::from(args.hold_snapshot.then(|| scratch.hold_snapshot()))
+        .await
+        .transpose()?;
+    bar.reset();
+    bar.set_message("draining");
+
+    let (wal, start) = (scratch.wal_bytes().await?, Instant::now());
+    let spec =
+        WorkerSpec { jobs, queues: load.queues, concurrency: concurrency as usize, fail_half };
+    let mut pair = Pair::start(scratch, spec)?;
+    pair.until(|done| {
+        bar.set_position(done);
+        done == jobs
+    })
+    .await?;
+    let time = scratch.until_settled().await? - start;
+    let wal_bytes_per_job = (scratch.wal_bytes().await? - wal).unsigned_abs() / jobs;
+    let memory = pair.finish(jobs).await?;
+
+    drop(bar);
+    let seconds = two_places(time.as_secs_f64());
+    print(
+        args.format,
+        Report { jobs, jobs_per_second: rate(jobs, time), seconds, wal_bytes_per_job, memory },
+    )
+}

@@ -1,0 +1,93 @@
+//! `forebay bench`: measures your own servers, with the real enqueuer and worker.
+
+mod child;
+mod drain;
+mod enqueue;
+mod latency;
+mod load;
+mod producers;
+mod role;
+mod scratch;
+mod steady;
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use crate::output::Column::{Number, Text};
+use crate::output::{self, Format};
+use crate::settings::Settings;
+use scratch::Scratch;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Stage a backlog, then time an enqueuer and a worker from start-up until it is gone
+    Drain(drain::Args),
+    /// Time single jobs from the enqueue call to the start of their handler
+    Latency(latency::Args),
+    /// Time bulk enqueuing
+    Enqueue(enqueue::Args),
+    /// Compare many one-job transactions with the same ones into a plain table
+    Producers(producers::Args),
+    /// Keep a steady load going, and time a burst ten times along the way
+    Steady(steady::Args),
+    #[command(subcommand, hide = true)]
+    Role(role::Role),
+}
+
+pub(super) async fn run(
+    command: Command,
+    settings: &Settings,
+    stop: CancellationToken,
+) -> Result<()> {
+    if let Command::Role(role) = command {
+        return role::run(role, settings).await;
+    }
+    if cfg!(debug_assertions) {
+        tracing::warn!("this is a debug build, many times slower than a release build");
+    }
+    let scratch = Scratch::create(settings).await?;
+    let measure = async {
+        match command {
+            Command::Drain(args) => drain::run(args, &scratch).await,
+            Command::Latency(args) => latency::run(args, &scratch).await,
+            Command::Enqueue(args) => enqueue::run(args, &scratch).await,
+            Command::Producers(args) => producers::run(args, &scratch).await,
+            Command::Steady(args) => steady::run(args, &scratch).await,
+            Command::Role(_) => unreachable!("it was run above"),
+        }
+    };
+    let result = stop.run_until_cancelled(measure).await;
+    let removed = scratch.remove().await;
+    match result {
+        Some(result) => result.and(removed),
+        None => removed.and_then(|()| bail!("the benchmark was interrupted")),
+    }
+}
+
+/// Shown only on a terminal.
+fn progress_bar(what: &'static str, total: u64) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg:10} {wide_bar} {human_pos}/{human_len} {eta:>4}");
+    let bar =
+        ProgressBar::new(total).with_style(style.expect("a valid template")).with_message(what);
+    bar.with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// Prints a report's fields: as JSON, or as a table of names and values.
+fn print(format: Format, report: impl Serialize) -> Result<()> {
+    format.print(serde_json::to_value(report)?, |report| {
+        let fields = report.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let rows = fields.map(|(name, value)| [name.replace('_', " "), value.to_string()]);
+        output::table([Text("MEASURE"), Number("VALUE")], rows)
+    })
+}
+
+fn rate(count: u64, time: std::time::Duration) -> u64 {
+    (count as f64 / time.as_secs_f64()) as u64
+}
+
+fn two_places(value: f64) -> f64 {
+    (value * 100.0).round() / 100.0
+}

@@ -1,0 +1,102 @@
+//! A schema and key prefix that exist for one benchmark.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use forebay::{Backend, Client};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{AssertSqlSafe, PgConnection, PgPool};
+
+use crate::settings::Settings;
+
+/// How long the last rows may take to be settled once every handler has run.
+const SETTLE_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) struct Scratch {
+    pub(super) backend: Backend,
+    pub(super) pool: PgPool,
+    /// The settings of the child processes.
+    pub(super) variables: Vec<(&'static str, String)>,
+}
+
+impl Scratch {
+    pub(super) async fn create(settings: &Settings) -> Result<Self> {
+        let name = format!("forebay_bench_{:08x}", fastrand::u32(..));
+        let settings = settings.in_installation(&name);
+        let backend = settings.backend()?;
+        let database = backend.database();
+        database.client().migrate(&mut database.connect().await?).await?;
+        let pool = PgPoolOptions::new().max_connections(10).test_before_acquire(false);
+        let pool = pool.connect_lazy_with(database.connect_options().clone());
+        let scratch = Self { backend, pool, variables: settings.variables() };
+        if let Err(error) = scratch.backend.check().await {
+            scratch.remove().await?;
+            return Err(error.into());
+        }
+        Ok(scratch)
+    }
+
+    pub(super) fn client(&self) -> &Client {
+        self.backend.database().client()
+    }
+
+    pub(super) fn sql(&self, text: &str) -> AssertSqlSafe<String> {
+        AssertSqlSafe(text.replace("forebay.", &format!("{}.", self.client().schema())))
+    }
+
+    /// Leaves Postgres with no work of the staging still to do.
+    pub(super) async fn calm(&self) -> Result<()> {
+        sqlx::raw_sql(self.sql("VACUUM ANALYZE forebay.staged_jobs")).execute(&self.pool).await?;
+        // Most roles may not, and then it comes when it comes.
+        let _ = sqlx::raw_sql("CHECKPOINT").execute(&self.pool).await;
+        Ok(())
+    }
+
+    /// While this connection lives, Postgres keeps every deleted row.
+    pub(super) async fn hold_snapshot(&self) -> Result<PgConnection> {
+        let mut connection = self.backend.database().connect().await?;
+        let hold = "SET idle_in_transaction_session_timeout = 0; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM pg_class LIMIT 1";
+        sqlx::raw_sql(hold).execute(&mut connection).await?;
+        Ok(connection)
+    }
+
+    pub(super) async fn wal_bytes(&self) -> Result<i64> {
+        Ok(sqlx::query_scalar("SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint")
+            .fetch_one(&self.pool)
+            .await?)
+    }
+
+    /// Once every handler has run: waits until no job is left, and returns when that was seen.
+    pub(super) async fn until_settled(&self) -> Result<Instant> {
+        let (mut connection, deadline) =
+            (self.pool.acquire().await?, Instant::now() + SETTLE_LIMIT);
+        // From the end of the index, where any row that is left will be.
+        let last = "SELECT max(seq) FROM forebay.in_flight_jobs";
+        sqlx::raw_sql("SET enable_seqscan = off; SET jit = off").execute(&mut *connection).await?;
+        let settled = loop {
+            // The query sees the table as it is now, however long it takes to skip deleted rows.
+            let asked = Instant::now();
+            let last: Option<i64> =
+                sqlx::query_scalar(self.sql(last)).fetch_one(&mut *connection).await?;
+            if last.is_none() {
+                break asked;
+            }
+            ensure!(asked < deadline, "jobs ran but were not settled within {SETTLE_LIMIT:?}");
+            tokio::time::sleep(Duration::from_millis(3)).await;
+        };
+        sqlx::raw_sql("RESET enable_seqscan").execute(&mut *connection).await?;
+        let left = sqlx::query_scalar::<_, i64>(self.sql("SELECT count(*) FROM forebay.jobs"));
+        let left = left.fetch_one(&mut *connection).await?;
+        ensure!(left == 0, "{left} jobs are still in Postgres");
+        Ok(settled)
+    }
+
+    pub(super) async fn remove(self) -> Result<()> {
+        let schema = self.client().schema().to_owned();
+        self.pool.close().await;
+        self.backend
+            .destroy()
+            .await
+            .with_context(|| format!("schema {schema} and its keys may be left behind"))
+    }
+}
