@@ -9,3 +9,9 @@ pub mod rig;
 pub mod servers;
 pub mod standby;
 pub mod wait;
+
+/// Compiles the Rust in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/jobs.md")]
+struct Manual;

@@ -2,6 +2,7 @@
 
 mod cli;
 mod harness;
+mod manual;
 mod migrations;
 mod outcomes;
 mod producers;

@@ -1,5 +1,6 @@
 //! The HTTP listener of a long-running command: `/metrics`, `/healthz` and `/readyz`.
 
+mod connections;
 mod exporter;
 
 use std::net::SocketAddr;
@@ -53,7 +54,7 @@ impl Listener {
         let routes = routes(self.exporter.clone(), Arc::new(readiness));
         tokio::select! {
             result = service => Ok(result?),
-            result = axum::serve(self.socket, routes) => result.context("the HTTP listener failed"),
+            never = connections::serve(self.socket, routes) => match never {},
             never = self.exporter.keep_up() => match never {},
         }
     }

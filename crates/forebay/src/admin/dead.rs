@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use futures_util::TryStreamExt;
 use serde_json::value::RawValue;
 use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, Row};
@@ -12,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::limits;
 
 const LONGEST_LIST: u32 = 10_000;
+const LIST_BYTES: usize = 256 << 20;
 
 /// A job that failed for good.
 #[derive(Clone)]
@@ -152,7 +154,7 @@ impl DeadFilter {
 }
 
 impl Client {
-    /// Lists dead jobs, oldest first.
+    /// Lists dead jobs, oldest first. It fails if they hold more than 256 MiB.
     pub async fn dead_jobs(
         &self,
         connection: &mut PgConnection,
@@ -166,13 +168,25 @@ impl Client {
                 "limit must be from 1 to {LONGEST_LIST}, but is {limit}"
             )));
         }
-        let rows = sqlx::query(self.schema.sql(include_str!("list_dead.sql")))
+        let mut rows = sqlx::query(self.schema.sql(include_str!("list_dead.sql")))
             .bind(filter.queue)
             .bind(filter.kind)
             .bind(i64::from(limit))
-            .fetch_all(connection)
-            .await?;
-        rows.iter().map(DeadJob::from_row).collect()
+            .fetch(connection);
+        let (mut jobs, mut bytes) = (Vec::new(), 0);
+        while let Some(row) = rows.try_next().await? {
+            if bytes > LIST_BYTES {
+                let fit = jobs.len();
+                return Err(Error::invalid(format!(
+                    "these jobs hold over 256 MiB; limit must be at most {fit}"
+                )));
+            }
+            let job = DeadJob::from_row(&row)?;
+            bytes += job.payload.get().len()
+                + job.errors.iter().map(|error| error.message.len()).sum::<usize>();
+            jobs.push(job);
+        }
+        Ok(jobs)
     }
 
     /// Stages these dead jobs again, with their ids, their errors and a full set of attempts.

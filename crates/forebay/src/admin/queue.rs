@@ -101,7 +101,8 @@ impl Client {
     }
 
     /// Has the enqueuer rebuild a queue's stream from Postgres, or every stream for `None`, and
-    /// returns how many that is. Jobs that are running start again, uncharged.
+    /// returns how many that is. Running jobs are stopped at their next heartbeat, and start
+    /// again at once, uncharged.
     ///
     /// It is needed only after Postgres is restored from a disk snapshot.
     pub async fn resend(&self, connection: &mut PgConnection, queue: Option<&str>) -> Result<u64> {
