@@ -6,11 +6,13 @@ TEST_THREADS ?= 8
 # Debian puts pgbouncer where an ordinary user's PATH does not look.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test chaos chaos-guards lint bench
 
 help:
 	@echo "make demo   run a small application on a private Postgres and Redis"
 	@echo "make test   run every test"
+	@echo "make chaos  strike 1,000 faults over a million jobs and audit them; SEED repeats a run"
+	@echo "make chaos-guards  take out one guard at a time, to show that the audit can fail"
 	@echo "make bench  measure Forebay and its peers in turn; SECTIONS picks some"
 	@echo "make lint   check formatting, clippy and the shell scripts"
 
@@ -30,6 +32,14 @@ bench:
 	cargo build --release --manifest-path bench/peers/Cargo.toml --target-dir bench/peers/target
 	cd bench && npm install
 	node bench/run.mjs $(SECTIONS)
+
+chaos:
+	@scripts/install-missing.sh cc postgres redis
+	cargo run --release --bin chaos -- full $(SEED)
+
+chaos-guards:
+	@scripts/install-missing.sh cc postgres redis
+	scripts/chaos-guards.sh $(SEED)
 
 lint:
 	@scripts/install-missing.sh cc shellcheck node

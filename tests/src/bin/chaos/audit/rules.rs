@@ -1,0 +1,127 @@
+//! The promises, one rule each. A rule answers with what is wrong, if anything is.
+
+use super::evidence::{Evidence, Job, StoredError};
+use crate::job::error_of;
+use crate::journal::Event;
+use crate::producers::End;
+
+/// Which repeated runs a scenario's faults excuse.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Repeats {
+    /// Only enqueuers are struck: every job runs just as it would with no fault.
+    None,
+    /// Leases expire too: a job may get more attempts, but none of them runs twice.
+    Attempts,
+    /// Redis loses data, or Postgres fails over.
+    Any,
+}
+
+type JobRule = fn(&Job, Repeats) -> Option<String>;
+type RunRule = fn(&Evidence) -> Vec<String>;
+
+pub(super) const EACH_JOB: &[(&str, JobRule)] = &[
+    ("lost", lost),
+    ("stranded", stranded),
+    ("rolled back", rolled_back),
+    ("unstable id", unstable_id),
+    ("duplicate", duplicate),
+    ("too many attempts", too_many_attempts),
+    ("wrong dead row", wrong_dead_row),
+    ("stale attempt", stale_attempt),
+];
+
+pub(super) const WHOLE_RUN: &[(&str, RunRule)] = &[
+    ("left in Redis", |evidence| evidence.leftovers.clone()),
+    ("unknown job", unknown_jobs),
+    ("broken commit", broken_commits),
+];
+
+fn lost(job: &Job, _: Repeats) -> Option<String> {
+    (job.committed && job.rows.is_empty() && job.count(Event::Succeeded) == 0)
+        .then(|| "its row is gone, but its handler never succeeded".into())
+}
+
+fn stranded(job: &Job, _: Repeats) -> Option<String> {
+    let row = job.rows.iter().find(|row| row.state != "dead")?;
+    Some(format!("it is still {}", row.state))
+}
+
+fn rolled_back(job: &Job, _: Repeats) -> Option<String> {
+    let left_a_trace = !job.records.is_empty() || !job.rows.is_empty();
+    (!job.committed && left_a_trace).then(|| "its transaction did not commit".into())
+}
+
+fn unstable_id(job: &Job, _: Repeats) -> Option<String> {
+    let ids = job.records.iter().map(|record| record.id);
+    let other = ids.chain(job.rows.iter().map(|row| row.id)).find(|id| Some(*id) != job.id)?;
+    Some(format!("it also went by the id {other}"))
+}
+
+fn duplicate(job: &Job, repeats: Repeats) -> Option<String> {
+    let last = job.records.iter().map(|record| record.attempt).max()?;
+    let needed = job.spec.behaviour.attempts();
+    (1..=last).find_map(|attempt| {
+        // A snooze is uncharged, so the same attempt rightly starts again.
+        let runs = job.count_in(attempt, Event::Started) - job.count_in(attempt, Event::Snoozed);
+        let allowed = match repeats {
+            Repeats::None => runs == usize::from(attempt <= needed),
+            Repeats::Attempts => runs <= 1,
+            Repeats::Any => true,
+        };
+        (!allowed).then(|| format!("attempt {attempt} ran {runs} times"))
+    })
+}
+
+fn too_many_attempts(job: &Job, _: Repeats) -> Option<String> {
+    let most = job.spec.behaviour.max_attempts();
+    let record = job.records.iter().find(|record| record.attempt > most)?;
+    Some(format!("it ran attempt {} of {most}", record.attempt))
+}
+
+/// A dead job has one row, with a cause, and with one error for each attempt.
+fn wrong_dead_row(job: &Job, _: Repeats) -> Option<String> {
+    let row = job.dead_rows().next()?;
+    let refused = job.count_in(row.attempt, Event::Refused) > 0
+        && row
+            .errors
+            .last()
+            .is_some_and(|last| last.error == error_of(job.spec.serial, row.attempt));
+    if job.rows.len() > 1 {
+        Some(format!("it has {} rows", job.rows.len()))
+    } else if !row.errors.iter().map(|error| error.attempt).eq(1..=row.attempt) {
+        Some(format!("its errors are not those of attempts 1 to {}", row.attempt))
+    } else if !refused && row.attempt != job.spec.behaviour.max_attempts() {
+        Some("it died with attempts left".into())
+    } else {
+        None
+    }
+}
+
+/// An attempt ends by its own error, its timeout or its lease: never by an older attempt's error.
+fn stale_attempt(job: &Job, _: Repeats) -> Option<String> {
+    let is_its_own = |StoredError { attempt, error }: &StoredError| {
+        let did = |event| job.count_in(*attempt, event) > 0;
+        error.starts_with("lease expired")
+            || (error.starts_with("timed out") && did(Event::Started))
+            || (*error == error_of(job.spec.serial, *attempt)
+                && (did(Event::Failed) || did(Event::Refused)))
+    };
+    let stored = job.rows.iter().flat_map(|row| &row.errors).find(|stored| !is_its_own(stored))?;
+    Some(format!("attempt {} was ended by {:?}", stored.attempt, stored.error))
+}
+
+fn unknown_jobs(evidence: &Evidence) -> Vec<String> {
+    let end = evidence.orders.last().map_or(0, |order| order.serials.end);
+    let ran = evidence.records.iter().map(|record| record.serial);
+    let seen = ran.chain(evidence.rows.iter().map(|row| row.payload.serial));
+    seen.filter(|&serial| serial >= end).map(|serial| format!("nobody enqueued {serial}")).collect()
+}
+
+/// The orders' rows decide which jobs committed, so they must agree with what producers were told.
+fn broken_commits(evidence: &Evidence) -> Vec<String> {
+    let wrong = evidence.orders.iter().filter(|order| {
+        let stored = evidence.stored_orders.contains(&order.serials.start);
+        order.end == if stored { End::RolledBack } else { End::Committed }
+    });
+    wrong.map(|order| format!("Postgres undid {:?} for {:?}", order.end, order.serials)).collect()
+}

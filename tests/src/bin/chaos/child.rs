@@ -1,0 +1,91 @@
+//! This program as an enqueuer or a worker, built on the library as any application would be.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use forebay::{Backend, Database, Enqueuer, Health, Worker};
+use serde::{Deserialize, Serialize};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::job;
+use crate::journal::Pen;
+use crate::step::{self, Trap};
+
+/// What to be. It is passed as JSON, in one argument.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Part {
+    pub(crate) role: Role,
+    pub(crate) postgres_url: String,
+    pub(crate) redis_url: String,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) enum Role {
+    Enqueuer,
+    Worker { queues: Vec<String>, journal: PathBuf, defaults: bool },
+}
+
+/// One line on standard input. The answer is a byte: whether this process leads.
+#[derive(Deserialize, Serialize)]
+pub(crate) enum Request {
+    Report,
+    Arm { step: String, signal: i32 },
+    Disarm,
+}
+
+pub(crate) async fn run(part: Part) -> Result<()> {
+    // The library contains some panics. None may pass unseen here.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{panic}");
+        std::process::abort();
+    }));
+    let trap = Trap::default();
+    // Thousands of jobs fail on purpose, and each would be a line.
+    let logged = Targets::new()
+        .with_target("forebay", Level::INFO)
+        .with_target("forebay::worker", Level::ERROR);
+    let log = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry()
+        .with(trap.clone().with_filter(Targets::new().with_target(step::TARGET, Level::TRACE)))
+        .with(log.with_filter(logged))
+        .init();
+
+    let backend = Backend::redis(Database::new(&part.postgres_url)?, &part.redis_url)?;
+    let never = std::future::pending::<()>();
+    match part.role {
+        Role::Enqueuer => {
+            let enqueuer = Enqueuer::new(backend);
+            obey(trap, enqueuer.health());
+            Ok(enqueuer.run(never).await?)
+        }
+        Role::Worker { queues, journal, defaults } => {
+            let mut worker =
+                Worker::builder(backend, Pen::open(&journal)?).queues(queues).fallback(job::handle);
+            if !defaults {
+                worker = worker.concurrency(64).timeout(job::TIMEOUT);
+            }
+            obey(trap, Health::default());
+            Ok(worker.run(never).await?)
+        }
+    }
+}
+
+/// Answers requests until the suite has gone, and then ends this process.
+fn obey(trap: Trap, health: Health) {
+    let serve = move || -> Result<()> {
+        for line in std::io::stdin().lines() {
+            match serde_json::from_str(&line?)? {
+                Request::Report => {}
+                Request::Arm { step, signal } => trap.set(Some((step, signal.try_into()?))),
+                Request::Disarm => trap.set(None),
+            }
+            std::io::stdout().write_all(&[health.is_leader().into()])?;
+            std::io::stdout().flush()?;
+        }
+        Ok(())
+    };
+    std::thread::spawn(move || std::process::exit(serve().is_err().into()));
+}
