@@ -1,0 +1,106 @@
+#!/usr/bin/env bash
+# Shows that the fault suite's audit can fail. In a copy of the tree, it takes out one guard at a
+# time and runs the short suite, whose audit must then name the promise that the guard keeps.
+#
+#   scripts/chaos-guards.sh [SEED [GUARD...]]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly root=$PWD seed=${1:-1}
+guards=("${@:2}")
+((${#guards[@]})) || guards=(watermark fail_before_acknowledge entry_id)
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+edited=()
+
+fail() {
+    echo "chaos-guards: $*" >&2
+    exit 1
+}
+
+# `--examples` turns on the features that tests need, so the dependencies of `make test` serve.
+build() {
+    cargo build --quiet --workspace --bin chaos --examples
+}
+
+# replace FILE OLD NEW, in the copy. OLD must occur exactly once.
+replace() {
+    local text
+    text=$(<"$1")
+    [[ $text == *"$2"* && ${text#*"$2"} != *"$2"* ]] ||
+        fail "this edit no longer applies, since $1 must contain exactly one: $2"
+    printf '%s\n' "${text%%"$2"*}$3${text#*"$2"}" >"$1"
+    edited+=("$1")
+}
+
+# The stream is no longer compared with its watermark, so deleted entries pass for acknowledged.
+without_watermark() {
+    rule=lost
+    replace crates/forebay/src/stream/lua/check.lua "return 'foreign_entry'" ""
+    replace crates/forebay/src/stream/lua/check.lua "return 'trimmed'" ""
+}
+
+# A failed attempt is acknowledged before Postgres has heard of it.
+without_fail_before_acknowledge() {
+    rule=lost
+    local step='tracing::trace!(target: "forebay::step", step = "failed");'
+    replace crates/forebay/src/worker/finish.rs "$step" "
+        for (ticket, _) in &batch {
+            let stream = &shard.streams[ticket.stream];
+            drop(stream.acknowledge(&shard.shared.redis, &[ticket.entry]).await);
+        }
+        $step"
+}
+
+# An ending finds its row by job id. Workers send only entry ids, so a table remembers whose job
+# each one was.
+without_entry_id() {
+    rule="stale attempt"
+    replace migrations/0003_fail.sql "RETURN QUERY" "
+        SELECT array_agg(coalesce(job.epoch, ask.epoch) ORDER BY n),
+               array_agg(coalesce(job.seq, ask.seq) ORDER BY n)
+        INTO epochs, seqs
+        FROM unnest(epochs, seqs) WITH ORDINALITY AS ask (epoch, seq, n)
+        LEFT JOIN forebay.entries ON entries.seq = ask.seq AND entries.epoch = ask.epoch
+        LEFT JOIN forebay.in_flight_jobs AS job ON job.id = entries.id;
+        RETURN QUERY"
+    replace migrations/0003_fail.sql "INSERT INTO forebay.migrations" "
+        CREATE TABLE forebay.entries (seq bigint, epoch bigint, id bigint);
+        CREATE INDEX ON forebay.entries (seq);
+        CREATE INDEX ON forebay.in_flight_jobs (id);
+        CREATE FUNCTION forebay.remember() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN INSERT INTO forebay.entries VALUES (NEW.seq, NEW.epoch, NEW.id); RETURN NULL; END';
+        CREATE TRIGGER remember AFTER INSERT OR UPDATE ON forebay.in_flight_jobs
+            FOR EACH ROW EXECUTE FUNCTION forebay.remember();
+        INSERT INTO forebay.migrations"
+}
+
+# The copy gets a target folder of its own, so that no mutant can ever pass for the real build.
+build
+mkdir -p "$work/tree" "$work/target/debug"
+cp -pR "${CARGO_TARGET_DIR:-target}"/debug/{.fingerprint,build,deps} "$work/target/debug"
+tar -c --exclude ./.git --exclude ./.forebay --exclude target --exclude node_modules . |
+    tar -xm -C "$work/tree"
+cd "$work/tree"
+export CARGO_TARGET_DIR=$work/target
+
+for guard in "${guards[@]}"; do
+    echo "Without the guard $guard:"
+    "without_$guard"
+    build || fail "the code does not compile without $guard; mend its edit in $0"
+    # A failing run keeps its logs, and here they should go with the rest.
+    mkdir -p "$work/logs"
+    if CHAOS_LOGS=$work/logs "$CARGO_TARGET_DIR/debug/chaos" short "$seed" >"$work/report"; then
+        verdict=passed
+    else
+        verdict=failed
+    fi
+    if [[ $verdict == passed ]] || ! grep -A1 "^VIOLATION $rule:" "$work/report"; then
+        cat "$work/report"
+        fail "the run $verdict, and its audit did not report \"$rule\" without $guard (seed $seed)"
+    fi
+    for file in "${edited[@]}"; do cp "$root/$file" "$file"; done
+    edited=()
+done
+echo "The audit caught the loss of each guard: ${guards[*]} (seed $seed)."
