@@ -77,7 +77,7 @@ const SECTIONS = {
   },
 
   async producers(servers) {
-    table('One job a transaction', await interleave({ '32 producers': () => forebay(servers, 'producers') }), {
+    table('One job a transaction', await interleave({ '32 producers': () => forebay(servers, 'producers'), '32 producers, and the drain': () => forebay(servers, 'producers --drain') }), {
       'Jobs/s': (run) => run.jobs_per_second,
       'Plain table, rows/s': (run) => run.plain_rows_per_second,
       Ratio: (run) => run.ratio,

@@ -82,6 +82,16 @@ CREATE TABLE forebay.dead_jobs (
 );
 CREATE INDEX dead_jobs_by_age ON forebay.dead_jobs (died_at, id);
 
+-- A large payload that does not compress is tried again at every move, and the default method is
+-- many times slower at giving up.
+DO $$ BEGIN
+    ALTER TABLE forebay.staged_jobs ALTER payload SET COMPRESSION lz4;
+    ALTER TABLE forebay.scheduled_jobs ALTER payload SET COMPRESSION lz4;
+    ALTER TABLE forebay.in_flight_jobs ALTER payload SET COMPRESSION lz4;
+    ALTER TABLE forebay.dead_jobs ALTER payload SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN NULL; -- This server was built without it.
+END $$;
+
 CREATE VIEW forebay.jobs AS
 SELECT id, queue::text, kind::text, state, attempt, max_attempts::integer, payload, headers::jsonb,
        run_at::timestamptz, enqueued_at, errors -> -1 ->> 'error' AS last_error,

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use tokio::runtime::Builder;
 
 use crate::settings::Settings;
 
@@ -41,7 +42,12 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<()> {
     let settings = Settings::load(cli.settings)?;
     logging::install(settings.log_level()?);
-    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    // Waking a second thread costs more than the enqueuer's own work on a job.
+    let mut runtime = match cli.command.runs_jobs() {
+        true => Builder::new_multi_thread(),
+        false => Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build().context("cannot start threads")?;
     let result = runtime.block_on(cli.command.run(&settings));
     runtime.shutdown_timeout(EXIT_LIMIT);
     result

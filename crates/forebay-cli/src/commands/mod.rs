@@ -43,6 +43,13 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    pub(crate) fn runs_jobs(&self) -> bool {
+        matches!(
+            self,
+            Self::Work(_) | Self::Bench(bench::Command::Role(bench::Role::Worker { .. }))
+        )
+    }
+
     pub(crate) async fn run(self, settings: &Settings) -> Result<()> {
         match self {
             Self::Migrate(args) => migrate::run(args, settings).await,

@@ -73,17 +73,20 @@ impl Term {
         if shares.is_empty() {
             return Ok(());
         }
+        let started = Instant::now();
         let xmax = self.scan(&mut shares).await?;
         let mut budget = BATCH_BYTES;
         for share in &mut shares {
             share.take(&self.queues[share.place], &mut budget);
             if share.taken > 0 {
                 self.served = share.place;
-                self.doorbell.found_jobs();
             }
         }
         let all_diverted = self.divert(&shares).await?;
         let all_moved = self.move_to_flight(&shares).await?;
+        if shares.iter().any(|share| share.taken > 0) {
+            self.doorbell.found_jobs(started.elapsed());
+        }
 
         for (share, all_moved) in shares.iter().zip(all_moved) {
             let queue = &mut self.queues[share.place];

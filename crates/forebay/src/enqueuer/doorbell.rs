@@ -17,8 +17,11 @@ use crate::session::Session;
 
 /// The safety net while asleep. It also keeps the lock's session from timing out.
 const SLOW_POLL: Duration = Duration::from_secs(1);
-const FASTEST_POLL: Duration = Duration::from_millis(5);
+const FASTEST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(50);
+/// Polls that find jobs are spaced at this many times what one cost, so that on a busy server the
+/// batches grow and the producers keep their time.
+const POLL_REST: u32 = 6;
 /// More rings than this within the span are a crowd: 500 a second.
 const CROWD: (u64, Duration) = (25, Duration::from_millis(50));
 /// How long the key is left alone after a crowd.
@@ -79,9 +82,9 @@ impl Doorbell {
         Ok(due)
     }
 
-    /// New jobs were found, so more are likely.
-    pub(super) fn found_jobs(&mut self) {
-        self.poll = FASTEST_POLL;
+    /// New jobs were found and moved in this time, so more are likely.
+    pub(super) fn found_jobs(&mut self, took: Duration) {
+        self.poll = (took * POLL_REST).clamp(FASTEST_POLL, SLOWEST_POLL);
     }
 
     pub(super) fn next_poll(&self) -> Instant {

@@ -10,8 +10,8 @@ use crate::redis::{Redis, Reply, Script, number};
 
 // Only Append is refused by a full server. The rest must run, since they are how it empties.
 static APPEND: Script = script!("", "check.lua", "append.lua");
-static LOOK: Script = script!(" flags=allow-oom", "check.lua", "look.lua");
-static FREE: Script = script!(" flags=allow-oom", "check.lua", "free.lua");
+static LOOK: Script = script!(" flags=allow-oom", "check.lua", "progress.lua", "look.lua");
+static FREE: Script = script!(" flags=allow-oom", "check.lua", "progress.lua", "free.lua");
 static REPLACE: Script = script!(" flags=allow-oom", "replace.lua");
 
 /// A script's result, unless its check failed and it did nothing.

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::output::Column::{Number, Text};
 use crate::output::{self, Format};
 use crate::settings::Settings;
+pub(super) use role::Role;
 use scratch::Scratch;
 
 #[derive(clap::Subcommand)]
@@ -33,7 +34,7 @@ pub(crate) enum Command {
     /// Keep a steady load going, and time a burst ten times along the way
     Steady(steady::Args),
     #[command(subcommand, hide = true)]
-    Role(role::Role),
+    Role(Role),
 }
 
 pub(super) async fn run(

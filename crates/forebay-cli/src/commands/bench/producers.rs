@@ -3,14 +3,15 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use forebay::QueueChange;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use sqlx::types::Json;
 use sqlx::{Connection, PgConnection};
 
 use super::child::Pair;
-use super::load::{Load, MOST_JOBS};
+use super::load::{Load, MOST_JOBS, Noop};
 use super::role::WorkerSpec;
 use super::scratch::Scratch;
 use super::{print, progress_bar, rate, two_places};
@@ -18,6 +19,8 @@ use crate::output::Format;
 
 /// The two kinds of transaction take turns of this length, so that noise hits both alike.
 const TURN: Duration = Duration::from_secs(1);
+
+const UNWORKED: &str = "unworked";
 
 /// What an application would write for itself.
 const PLAIN_TABLE: &str = "
@@ -36,6 +39,9 @@ pub(crate) struct Args {
     /// How many one-second turns each kind of transaction gets
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100))]
     turns: u32,
+    /// Also run the jobs meanwhile; where all share one machine, that takes the producers' CPU
+    #[arg(long)]
+    drain: bool,
     #[command(flatten)]
     load: Load,
     #[command(flatten)]
@@ -56,9 +62,9 @@ struct Total {
     time: Duration,
 }
 
-/// The enqueuer and a worker run throughout, since it is the enqueuer that makes producers notify.
+/// The enqueuer leads throughout, since it is what makes producers notify.
 pub(super) async fn run(
-    Args { producers, turns, load, format }: Args,
+    Args { producers, turns, drain, load, format }: Args,
     scratch: &Scratch,
 ) -> Result<()> {
     sqlx::raw_sql(scratch.sql(PLAIN_TABLE)).execute(&scratch.pool).await?;
@@ -69,27 +75,45 @@ pub(super) async fn run(
     let mut pair = Pair::start(scratch, spec)?;
     load.enqueue(scratch, 0..load.queues, drop).await?;
     pair.until(|done| done == load.queues).await?;
+    // No worker reads this queue, so after its first job the rest wait in staging.
+    let one = QueueChange::new().window(1);
+    scratch.client().set_queue(&mut connections[0], UNWORKED, one).await?;
+    let unworked = (!drain).then_some(UNWORKED);
 
     let (mut jobs, mut plain) = (Total::default(), Total::default());
     let bar = progress_bar("committing", u64::from(turns) * 2);
+    let queue = |i| unworked.map_or_else(|| load.queue(i), Into::into);
+    // Untimed, since a connection's first statements fill its caches.
+    for (connection, i) in connections.iter_mut().zip(load.queues..) {
+        for is_job in [false, true] {
+            commit_one(scratch, connection, queue(i), load.payload(i, 0), is_job).await?;
+        }
+    }
+    let first = load.queues + u64::from(producers);
     for is_job in (0..turns).flat_map(|_| [false, true]) {
         let (total, start) = (if is_job { &mut jobs } else { &mut plain }, Instant::now());
         let produce = async |connection: &mut PgConnection| {
             while start.elapsed() < TURN {
-                let i = load.queues + total.commits.fetch_add(1, Relaxed);
-                commit_one(scratch, connection, load, i, is_job).await?;
+                let i = first + total.commits.fetch_add(1, Relaxed);
+                commit_one(scratch, connection, queue(i), load.payload(i, 0), is_job).await?;
             }
             anyhow::Ok(())
         };
         try_join_all(connections.iter_mut().map(produce)).await?;
         total.time += start.elapsed();
-        // So that no job's work falls into the plain table's turn.
-        pair.until(|done| done == load.queues + jobs.commits.load(Relaxed)).await?;
+        if drain {
+            // So that no job's work falls into the plain table's turn.
+            pair.until(|done| done == first + jobs.commits.load(Relaxed)).await?;
+        }
         bar.inc(1);
     }
     drop(bar);
-    scratch.until_settled().await?;
-    pair.finish(load.queues + jobs.commits.load(Relaxed)).await?;
+    let committed = u64::from(producers) + jobs.commits.load(Relaxed);
+    let (ran, waiting) = if drain { (committed, 0) } else { (0, committed) };
+    pair.finish(load.queues + ran).await?;
+    let count = scratch.sql("SELECT count(*) FROM forebay.jobs WHERE queue = $1");
+    let found: i64 = sqlx::query_scalar(count).bind(UNWORKED).fetch_one(&scratch.pool).await?;
+    ensure!(found.unsigned_abs() == waiting, "{waiting} jobs should be waiting, but {found} are");
 
     let [jobs_per_second, plain_rows_per_second] =
         [jobs, plain].map(|total| rate(total.commits.into_inner(), total.time));
@@ -100,17 +124,15 @@ pub(super) async fn run(
 async fn commit_one(
     scratch: &Scratch,
     connection: &mut PgConnection,
-    load: Load,
-    i: u64,
+    queue: String,
+    job: Noop,
     is_job: bool,
 ) -> Result<()> {
     let mut tx = connection.begin().await?;
     if is_job {
-        scratch.client().enqueue(&mut tx, load.job(i, 0)).await?;
+        scratch.client().enqueue(&mut tx, job).queue(queue).await?;
     } else {
-        let insert = sqlx::query(scratch.sql(PLAIN_INSERT))
-            .bind(load.queue(i))
-            .bind(Json(load.payload(i, 0)));
+        let insert = sqlx::query(scratch.sql(PLAIN_INSERT)).bind(queue).bind(Json(job));
         insert.fetch_one(&mut *tx).await?;
     }
     Ok(tx.commit().await?)

@@ -11,32 +11,34 @@ local function id_of(seq)
   return string.format('%s-%.0f', epoch, seq)
 end
 
-local function check()
-  if not is('hash', mark) or not is('stream', stream) then return 'missing' end
-  local marked = by_name(redis.call('HGETALL', mark))
-  if marked.epoch ~= epoch or not marked.seq then return 'other_epoch' end
-  local info = by_name(redis.call('XINFO', 'STREAM', stream))
-  if info['last-generated-id'] ~= epoch .. '-' .. marked.seq then return 'foreign_entry' end
-  if info.length ~= tonumber(marked.length) then return 'trimmed' end
+-- Nil for a key or group that is missing or of another type. Any other error is passed on, or a
+-- missing permission would look like a lost stream.
+local function ask(...)
+  local reply = redis.pcall(...)
+  if not reply.err then return reply end
+  for _, absent in ipairs { 'no such key', 'NOGROUP', 'WRONGTYPE' } do
+    if string.find(reply.err, absent, 1, true) then return nil end
+  end
+  error(reply)
+end
 
-  local group = find_group(stream)
-  if not group then return 'group_changed' end
-  local last, delivered = tonumber(marked.seq), seq_of(group['last-delivered-id'])
-  local read_to = group['last-delivered-id']
-  if delivered > last or (read_to ~= '0-0' and read_to ~= id_of(delivered)) then return 'group_changed' end
-  local consumers, ours = redis.call('XINFO', 'CONSUMERS', stream, GROUP), false
+local function check()
+  local marked = ask('HMGET', mark, 'epoch', 'seq', 'length', 'lease_ms')
+  local info = ask('XINFO', 'STREAM', stream)
+  if not (info and marked and marked[2]) then return 'missing' end
+  info = by_name(info)
+  if marked[1] ~= epoch then return 'other_epoch' end
+  if info['last-generated-id'] ~= epoch .. '-' .. marked[2] then return 'foreign_entry' end
+  if info.length ~= tonumber(marked[3]) then return 'trimmed' end
+
+  local consumers, ours = ask('XINFO', 'CONSUMERS', stream, GROUP) or {}, false
   for i, row in ipairs(consumers) do
     consumers[i] = by_name(row)
     ours = ours or consumers[i].name == marker(epoch)
   end
   if not ours then return 'group_changed' end
-
-  -- Every entry before this one has been delivered and acknowledged.
-  local oldest = redis.call('XPENDING', stream, GROUP, '-', '+', 1)[1]
-  local unfinished = oldest and seq_of(oldest[1]) or delivered + 1
   return nil, {
-    last = last, delivered = delivered, unfinished = unfinished,
-    first = info['first-entry'], lease = marked.lease_ms, consumers = consumers,
+    last = tonumber(marked[2]), first = info['first-entry'], lease = marked[4], consumers = consumers,
   }
 end
 

@@ -13,8 +13,8 @@ for _, consumer in ipairs(state.consumers) do
 end
 
 -- Entries are listed one by one only behind a slow job: one that was delivered before the horizon.
-local through, pending = state.unfinished - 1, {}
-local horizon = math.min(tonumber(ARGV[3]), state.delivered)
+local through, pending = unfinished - 1, {}
+local horizon = math.min(tonumber(ARGV[3]), delivered)
 if through < horizon then
   for i, row in ipairs(redis.call('XPENDING', stream, GROUP, '-', id_of(horizon), MOST_PENDING)) do
     pending[i] = seq_of(row[1])
@@ -22,6 +22,6 @@ if through < horizon then
   through = pending[MOST_PENDING] or horizon
 end
 
-local stale = #redis.call('XPENDING', stream, GROUP, 'IDLE', 2 * lease, '-', '+', 1) > 0
+local stale = oldest ~= nil and #redis.call('XPENDING', stream, GROUP, 'IDLE', 2 * lease, '-', '+', 1) > 0
 local first = state.first and seq_of(state.first[1]) or false
-return { 'ok', { state.last, first, state.delivered, through, pending, stale } }
+return { 'ok', { state.last, first, delivered, through, pending, stale } }
