@@ -126,6 +126,8 @@ impl Database {
 impl From<PgConnectOptions> for Database {
     fn from(options: PgConnectOptions) -> Self {
         let name = options.get_application_name().unwrap_or("forebay").to_owned();
+        // PgBouncer refuses this start-up parameter, which Postgres has not needed since version 12.
+        let options = options.extra_float_digits(None);
         Self {
             options: options.application_name(&name).disable_statement_logging(),
             client: Client::new(),

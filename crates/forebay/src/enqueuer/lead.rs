@@ -14,6 +14,8 @@ use crate::session::{Session, within};
 
 pub(super) const STAND_EVERY: Duration = Duration::from_millis(250);
 const DEPOSE_EVERY: Duration = Duration::from_secs(2);
+const WRITABLE_EVERY: Duration = Duration::from_secs(1);
+const POOLER_ROUNDS: usize = 3;
 
 /// The server cancels a statement after this long, so that a longer silence means a dead link.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(3);
@@ -45,12 +47,12 @@ impl Candidate {
     pub(super) async fn stand(mut self) -> Result<Result<Lock, Self>> {
         let row = self.session.row(self.session.query(include_str!("sql/stand.sql"))).await?;
         match row.try_get(0)? {
-            // After a failover, a new connection may find the new primary.
-            None => Err(Error::new(
-                ErrorKind::Postgres,
-                "Postgres is read-only; the URL must lead to the primary",
-            )),
-            Some(true) => Ok(Ok(Lock { session: self.session, statement_limit: STATEMENT_LIMIT })),
+            None => Err(read_only()),
+            Some(true) => Ok(Ok(Lock {
+                session: self.session,
+                statement_limit: STATEMENT_LIMIT,
+                writable_at: Instant::now(),
+            })),
             Some(false) => {
                 if Instant::now() >= self.depose_at {
                     self.depose_at = Instant::now() + DEPOSE_EVERY;
@@ -64,22 +66,26 @@ impl Candidate {
     }
 }
 
-/// Under a transaction pooler two enqueuers could both win the lock. Such a pooler hands the
-/// server session that one client just used to the next, and then gives the first client another.
+/// Under a transaction pooler two enqueuers could both win the lock. Such a pooler gives itself
+/// away when one client gets two server sessions, or two clients get the same one.
 async fn refuse_transaction_pooler(
     ours: &mut PgConnection,
     other: &mut PgConnection,
 ) -> Result<()> {
     // Simple queries, because prepared ones may not survive a pooler.
-    async fn pid(connection: &mut PgConnection, sql: &'static str) -> Result<i32> {
-        let rows = sqlx::raw_sql(sql).fetch_all(connection).await?;
+    async fn pid(connection: &mut PgConnection) -> Result<i32> {
+        let rows = sqlx::raw_sql("SELECT pg_backend_pid()").fetch_all(connection).await?;
         Ok(rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?)
     }
-    const PID: &str = "SELECT pg_backend_pid()";
-    let first = pid(ours, PID).await?;
-    let pooled = pid(other, "BEGIN; SELECT pg_backend_pid()").await? == first
-        || pid(ours, PID).await? != first;
-    sqlx::raw_sql("ROLLBACK").execute(other).await?;
+    let (first, mut pooled) = (pid(ours).await?, false);
+    // Several rounds, as other clients' traffic can hide it in any one. Ours goes twice running, or
+    // two sessions handed out in turn would stay with the same two clients.
+    for _ in 0..POOLER_ROUNDS {
+        pooled = pooled
+            || pid(other).await? == first
+            || pid(ours).await? != first
+            || pid(ours).await? != first;
+    }
     if pooled {
         let why = "the Postgres URL leads to a pooler in transaction mode, where the enqueuer's lock cannot \
                    work; connect it directly, or in session mode";
@@ -92,6 +98,8 @@ async fn refuse_transaction_pooler(
 pub(super) struct Lock {
     pub(super) session: Session,
     statement_limit: Duration,
+    /// When the session was last seen to be writable.
+    writable_at: Instant,
 }
 
 impl Lock {
@@ -116,8 +124,25 @@ impl Lock {
             self.session.execute(set).await?;
             (self.statement_limit, self.session.limit) = (limit, limit + ANSWER_MARGIN);
         }
+        self.confirm_writable().await
+    }
+
+    /// An idle leader only reads, so it would sit on a demoted server while jobs go to the new one.
+    async fn confirm_writable(&mut self) -> Result<()> {
+        if self.writable_at.elapsed() >= WRITABLE_EVERY {
+            let ask = self.session.query("SELECT current_setting('transaction_read_only') = 'on'");
+            if self.session.row(ask).await?.try_get(0)? {
+                return Err(read_only());
+            }
+            self.writable_at = Instant::now();
+        }
         Ok(())
     }
+}
+
+/// After a failover, a new connection may find the new primary.
+fn read_only() -> Error {
+    Error::new(ErrorKind::Postgres, "Postgres is read-only; the URL must lead to the primary")
 }
 
 fn millis(span: Duration) -> String {
