@@ -9,17 +9,14 @@ use tokio::time::Instant;
 
 use super::connection::{self, Connection};
 use super::deployment::{Address, Deployment};
-use super::{Reply, refusal, refusal_text};
+use super::{ASKED, Reply, refusal, refusal_text};
 use crate::error::{Error, Result};
-
-/// How many nodes are asked for the map at once, so that a silent one costs nothing.
-const ASKED: usize = 3;
 
 /// The slot map, shared by a process's clients. Parts are forgotten when they prove wrong.
 #[derive(Default)]
 pub(super) struct Cluster(Mutex<Map>);
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Map {
     owners: Vec<(RangeInclusive<i64>, Address)>,
     /// Replicas too: they can still tell the map when the nodes in the URL are gone.
@@ -47,21 +44,43 @@ impl Cluster {
         deadline: Instant,
     ) -> Result<Address> {
         let slot = connection::slot(key).into();
-        let mut candidates = {
-            let map = self.0.lock();
-            if let Some(owner) = map.owner(slot) {
-                return Ok(owner);
-            }
-            map.nodes.clone()
-        };
+        if let Some(owner) = self.0.lock().owner(slot) {
+            return Ok(owner);
+        }
+        let map = self.refresh(deployment, deadline).await?;
+        map.owner(slot).ok_or_else(|| refusal(&format!("CLUSTERDOWN no node serves slot {slot}")))
+    }
+
+    /// Never empty.
+    pub(super) async fn primaries(
+        &self,
+        deployment: &Deployment,
+        deadline: Instant,
+    ) -> Result<Vec<Address>> {
+        let mut primaries = self.0.lock().primaries();
+        if primaries.is_empty() {
+            primaries = self.refresh(deployment, deadline).await?.primaries();
+        }
+        if primaries.is_empty() {
+            return Err(refusal("CLUSTERDOWN no node serves any slot"));
+        }
+        Ok(primaries)
+    }
+
+    async fn refresh(&self, deployment: &Deployment, deadline: Instant) -> Result<Map> {
+        let mut candidates = self.0.lock().nodes.clone();
         candidates.extend(deployment.addresses_in_turn().cloned());
         fastrand::shuffle(&mut candidates);
         let asks =
             candidates.iter().take(ASKED).map(|node| fetch_map(deployment, node, deadline).boxed());
         let (map, _) = select_ok(asks).await?;
-        let owner = map.owner(slot);
-        *self.0.lock() = map;
-        owner.ok_or_else(|| refusal(&format!("CLUSTERDOWN no node serves slot {slot}")))
+        self.0.lock().clone_from(&map);
+        Ok(map)
+    }
+
+    /// The next call for one of its slots asks for the map again.
+    pub(super) fn forget(&self, node: &Address) {
+        self.0.lock().owners.retain(|(_, owner)| owner != node);
     }
 
     /// Where to go after `node` gave this error. Anything but a redirection is passed on.
@@ -75,7 +94,7 @@ impl Cluster {
             ["" | "READONLY" | "CLUSTERDOWN", ..] => None,
             _ => return Err(error),
         };
-        self.0.lock().owners.retain(|(_, owner)| owner != node);
+        self.forget(node);
         redirect.ok_or(error)
     }
 }
@@ -88,6 +107,11 @@ async fn fetch_map(deployment: &Deployment, node: &Address, deadline: Instant) -
 impl Map {
     fn owner(&self, slot: i64) -> Option<Address> {
         self.owners.iter().find(|(slots, _)| slots.contains(&slot)).map(|(_, owner)| owner.clone())
+    }
+
+    fn primaries(&self) -> Vec<Address> {
+        let owns = |node: &&Address| self.owners.iter().any(|(_, owner)| owner == *node);
+        self.nodes.iter().filter(owns).cloned().collect()
     }
 
     /// Each range is its first slot, its last slot, its primary, and then any replicas.

@@ -1,10 +1,9 @@
 //! One connection to one server. The only module that knows the `fred` crate.
 //!
-//! fred's reconnecting and cluster routing stay off: the first sends commands twice, and the
-//! second stalls every node while one is unreachable.
+//! fred's reconnecting, cluster routing and Sentinel client stay off: the first sends commands
+//! twice, and the others wait on a server that is unreachable while the rest would answer.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use bytes::Bytes;
 use fred::prelude::{
@@ -15,9 +14,13 @@ use fred::types::{ClusterHash, CustomCommand, Resp3Frame};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::deployment::{Address, Deployment, Topology};
+use super::deployment::{Address, Deployment, Login};
 use super::{Reply, refusal, refused_with, unreachable};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
+
+/// The server is a replica now, or is cut off from its replicas. A new connection asks again where
+/// the primary is.
+const DEPOSED: [&str; 3] = ["READONLY", "MASTERDOWN", "NOREPLICAS"];
 
 pub(super) struct Connection {
     address: Address,
@@ -33,16 +36,23 @@ impl Connection {
         address: &Address,
         deadline: Instant,
     ) -> Result<Self> {
+        Self::open_as(&deployment.login, deployment, address, deadline).await
+    }
+
+    pub(super) async fn open_as(
+        login: &Login,
+        deployment: &Deployment,
+        address: &Address,
+        deadline: Instant,
+    ) -> Result<Self> {
+        // fred's own timeouts are longer than any deadline.
         let settings = ConnectionConfig {
-            // Half of a call's deadline, which leaves time to try a second sentinel.
-            connection_timeout: Duration::from_secs(1),
-            internal_command_timeout: Duration::from_secs(1),
             max_command_attempts: 1,
             disable_cluster_health_check: true,
             tcp: TcpConfig { nodelay: Some(true), ..TcpConfig::default() },
             ..ConnectionConfig::default()
         };
-        let client = Client::new(config(deployment, address), None, Some(settings), None);
+        let client = Client::new(config(login, deployment, address), None, Some(settings), None);
         let mut task = AbortOnDropHandle::new(client.connect());
         // Queued until the handshake is done. If that fails, the task ends and says why.
         let ping = client.custom_raw::<Value>(custom("PING"), Vec::new());
@@ -76,12 +86,7 @@ impl Connection {
         let error = match timeout_at(deadline, self.client.custom_raw(custom(command), args)).await
         {
             Ok(Ok(frame)) => match reply(frame) {
-                // The server is a replica now. A new connection asks again where the primary is.
-                Err(error)
-                    if refused_with(&error, "READONLY") || refused_with(&error, "MASTERDOWN") =>
-                {
-                    error
-                }
+                Err(error) if DEPOSED.iter().any(|code| refused_with(&error, code)) => error,
                 answer => return answer,
             },
             Ok(Err(error)) => link_error(&self.address, &error),
@@ -93,23 +98,12 @@ impl Connection {
     }
 }
 
-fn config(deployment: &Deployment, address: &Address) -> Config {
-    let server = |address: &Address| Server::new(address.host.as_ref(), address.port);
+fn config(login: &Login, deployment: &Deployment, address: &Address) -> Config {
     Config {
-        server: match &deployment.topology {
-            Topology::Sentinel(sentinel) => ServerConfig::Sentinel {
-                hosts: deployment.addresses_in_turn().map(server).collect(),
-                service_name: sentinel.service.clone(),
-                username: sentinel.username.clone(),
-                password: sentinel.password.clone(),
-            },
-            Topology::Single | Topology::Cluster(_) => {
-                ServerConfig::Centralized { server: server(address) }
-            }
-        },
-        username: deployment.username.clone(),
-        password: deployment.password.clone(),
-        database: deployment.database,
+        server: ServerConfig::Centralized { server: Server::new(&*address.host, address.port) },
+        username: login.username.clone(),
+        password: login.password.clone(),
+        database: login.database,
         tls: deployment.tls.clone().map(|tls| TlsConnector::from(tls).into()),
         ..Config::default()
     }
@@ -120,6 +114,14 @@ fn custom(command: &'static str) -> CustomCommand {
 }
 
 fn link_error(address: &Address, error: &fred::error::Error) -> Error {
+    // fred passes on only the `Debug` text of a failed handshake.
+    if let Some((_, fault)) = error.details().split_once("InvalidCertificate(") {
+        let fault = fault.split(|c: char| !c.is_alphanumeric()).next().unwrap_or(fault);
+        let remedy = "name its authority with sslrootcert, and use a host name that it covers";
+        let message =
+            format!("the certificate of Redis at {address} is refused ({fault}); {remedy}");
+        return Error::new(ErrorKind::Setup, message);
+    }
     match error.details() {
         why if why.starts_with("NOAUTH") || why.starts_with("WRONGPASS") => refusal(why),
         why if error.is_canceled() || why.is_empty() => {

@@ -11,6 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use url::Url;
 
 use super::cluster::Cluster;
+use super::sentinel::Sentinel;
 use crate::error::{Error, Result};
 
 pub(crate) struct Deployment {
@@ -18,22 +19,20 @@ pub(crate) struct Deployment {
     addresses: Vec<Address>,
     turn: AtomicUsize,
     pub(super) topology: Topology,
+    pub(super) login: Login,
+    pub(super) tls: Option<rustls::ClientConfig>,
+}
+
+pub(super) struct Login {
     pub(super) username: Option<String>,
     pub(super) password: Option<String>,
     pub(super) database: Option<u8>,
-    pub(super) tls: Option<rustls::ClientConfig>,
 }
 
 pub(super) enum Topology {
     Single,
     Sentinel(Sentinel),
     Cluster(Cluster),
-}
-
-pub(super) struct Sentinel {
-    pub(super) service: String,
-    pub(super) username: Option<String>,
-    pub(super) password: Option<String>,
 }
 
 impl Deployment {
@@ -75,8 +74,11 @@ impl Deployment {
                 service: keys
                     .remove("sentinelServiceName")
                     .ok_or_else(|| wrong("it has no sentinelServiceName"))?,
-                username: keys.remove("sentinelUsername"),
-                password: keys.remove("sentinelPassword"),
+                login: Login {
+                    username: keys.remove("sentinelUsername"),
+                    password: keys.remove("sentinelPassword"),
+                    database: None,
+                },
             }),
             "cluster" => Topology::Cluster(Cluster::default()),
             _ => Topology::Single,
@@ -97,9 +99,7 @@ impl Deployment {
             addresses,
             turn: AtomicUsize::new(0),
             topology,
-            username,
-            password,
-            database,
+            login: Login { username, password, database },
             tls,
         })
     }
@@ -195,9 +195,12 @@ mod tests {
             deployment.addresses,
             [Address::new("::1", 26379), Address::new("127.0.0.1", 7)]
         );
-        assert_eq!((deployment.password.as_deref(), deployment.database), (Some("p@ss"), Some(2)));
+        assert_eq!(
+            (deployment.login.password.as_deref(), deployment.login.database),
+            (Some("p@ss"), Some(2))
+        );
         let Topology::Sentinel(sentinel) = deployment.topology else { panic!("not a sentinel") };
-        assert_eq!((&*sentinel.service, sentinel.password.as_deref()), ("main", Some("s")));
+        assert_eq!((&*sentinel.service, sentinel.login.password.as_deref()), ("main", Some("s")));
     }
 
     #[test]

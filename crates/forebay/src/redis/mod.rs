@@ -5,25 +5,30 @@ mod cluster;
 mod connection;
 mod deployment;
 mod reply;
+mod sentinel;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{join_all, select_ok};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use crate::error::{Error, ErrorKind, Result};
 use cluster::Redirect;
 use connection::Connection;
-use deployment::Address;
 pub(crate) use deployment::Deployment;
+use deployment::{Address, Topology};
 pub(crate) use reply::Reply;
 
 /// How long a call may take, connecting included, before its link is taken for dead.
 const LIMIT: Duration = Duration::from_secs(2);
 const REDIRECTS: usize = 5;
+/// How many Sentinels or cluster nodes are asked the way at once, so a silent one costs nothing.
+const ASKED: usize = 3;
 
 /// Clones share their connections, so a blocking read needs a client of its own.
 #[derive(Clone)]
@@ -56,19 +61,39 @@ impl Redis {
         Self { deployment, nodes: Arc::default() }
     }
 
+    /// Succeeds if any primary answers, since the rest of a cluster works without one node.
     pub(crate) async fn ping(&self) -> Result<()> {
-        self.call(b"", "PING", Vec::new()).await.map(drop)
+        let deadline = Instant::now() + LIMIT;
+        let primaries = self.primaries(deadline).await?;
+        let pings =
+            primaries.iter().map(|node| self.send(node, "PING", Vec::new(), deadline).boxed());
+        let answered = select_ok(pings).await.map(drop);
+        if let (Err(_), Some(cluster)) = (&answered, self.deployment.cluster()) {
+            primaries.iter().for_each(|node| cluster.forget(node));
+        }
+        answered
     }
 
-    /// The memory policy, if it lets Redis evict keys that have no expiry.
+    /// The memory policy of any primary that may evict keys that have no expiry.
     pub(crate) async fn evicting_policy(&self) -> Result<Option<String>> {
-        // INFO, because hosted servers often disable CONFIG.
-        let info = self.call(b"", "INFO", vec!["memory".into()]).await?.text()?;
-        let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
-        let limited = field("maxmemory:").is_some_and(|bytes| bytes != "0");
-        Ok(field("maxmemory_policy:")
-            .filter(|policy| limited && policy.starts_with("allkeys"))
-            .map(Into::into))
+        let deadline = Instant::now() + LIMIT;
+        let policy = async |node| {
+            // INFO, because hosted servers often disable CONFIG.
+            let info = self.send(&node, "INFO", vec!["memory".into()], deadline).await;
+            let info = info.and_then(Reply::text).ok()?;
+            let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
+            let policy = field("maxmemory_policy:")?;
+            (field("maxmemory:")? != "0" && policy.starts_with("allkeys")).then(|| policy.into())
+        };
+        let policies = join_all(self.primaries(deadline).await?.into_iter().map(policy)).await;
+        Ok(policies.into_iter().flatten().next())
+    }
+
+    async fn primaries(&self, deadline: Instant) -> Result<Vec<Address>> {
+        match self.deployment.cluster() {
+            Some(cluster) => cluster.primaries(&self.deployment, deadline).await,
+            None => Ok(vec![self.deployment.first_address().clone()]),
+        }
     }
 
     /// Runs a script on the node of `keys`, which must share one.
@@ -141,12 +166,18 @@ impl Redis {
                 .map_err(|_| unreachable(address, "no answer"))?;
             match slot.as_ref().filter(|connection| connection.is_open()) {
                 Some(connection) => connection.clone(),
-                None => slot
-                    .insert(Arc::new(Connection::open(&self.deployment, address, deadline).await?))
-                    .clone(),
+                None => slot.insert(Arc::new(self.open(address, deadline).await?)).clone(),
             }
         };
         connection.call(command, args, deadline).await
+    }
+
+    /// With Sentinel, the URL's first address stands for whichever server is the primary.
+    async fn open(&self, address: &Address, deadline: Instant) -> Result<Connection> {
+        match &self.deployment.topology {
+            Topology::Sentinel(sentinel) => sentinel.connect(&self.deployment, deadline).await,
+            _ => Connection::open(&self.deployment, address, deadline).await,
+        }
     }
 
     /// ASKING applies to the very next command, so it gets a connection that nobody shares.
