@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::exchange::{Exchange, Free, Report};
+use super::queue::BATCH_BYTES;
 use crate::outage::Backoff;
 use crate::stream::{Batch, Broken, Look, Stream};
 
@@ -38,6 +39,9 @@ pub(super) struct Feed {
     free: Option<Free>,
     /// The size of the running exchange's batch, if an exchange is running.
     running: Option<usize>,
+    /// The most bytes in a batch that is sent again. Redis counts a batch as used memory before it
+    /// runs it, so one that is larger than the room left would be refused for ever.
+    reload_bytes: u64,
     backoff: Backoff,
     retry_at: Instant,
     append_at: Instant,
@@ -58,6 +62,7 @@ impl Feed {
             outbox: None,
             free: None,
             running: None,
+            reload_bytes: BATCH_BYTES,
             backoff: Backoff::new(),
             retry_at: now,
             append_at: now,
@@ -70,6 +75,10 @@ impl Feed {
 
     pub(super) fn tail(&self) -> i64 {
         self.tail
+    }
+
+    pub(super) fn reload_bytes(&self) -> u64 {
+        self.reload_bytes
     }
 
     /// The bytes of its batches in memory.
@@ -171,7 +180,12 @@ impl Feed {
     }
 
     pub(super) fn succeeded(&mut self, report: &Report) {
-        (self.state, self.running) = (State::Sound, None);
+        let sent = self.running.take().unwrap_or(0) as u64;
+        self.reload_bytes = match report.full {
+            Some(_) => (sent / 2).clamp(1, BATCH_BYTES),
+            None => (self.reload_bytes + sent / 4).min(BATCH_BYTES),
+        };
+        self.state = State::Sound;
         self.backoff.reset();
         // Otherwise Redis was rewound, or is full, or already had them. Postgres fills the gap.
         if self.outbox.as_ref().is_none_or(|batch| batch.after != report.last) {

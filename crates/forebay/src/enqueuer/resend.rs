@@ -10,7 +10,7 @@ use sqlx::Row;
 use tokio::time::Instant;
 
 use super::ledger::runs;
-use super::queue::{BATCH_BYTES, BATCH_JOBS, LOCKED_WAIT, Queue};
+use super::queue::{BATCH_JOBS, LOCKED_WAIT, Queue};
 use super::term::Term;
 use crate::error::Result;
 
@@ -113,7 +113,7 @@ impl Term {
         let (tail, mut bytes) = (queue.feed.tail(), 0);
         let unsent = queue.ledger.iter().skip_while(|&(seq, _)| seq <= tail).take(BATCH_JOBS);
         let fits = |&(_, size): &(i64, u32)| {
-            let has_room = bytes < BATCH_BYTES;
+            let has_room = bytes < queue.feed.reload_bytes();
             bytes += u64::from(size);
             has_room
         };
