@@ -2,12 +2,20 @@
 //!
 //! Its functions panic rather than return errors, since their callers are tests.
 
+pub mod cluster;
+pub mod logs;
+pub mod manual;
+pub mod node;
+pub mod pgbouncer;
+pub mod plain;
 pub mod process;
 pub mod proxy;
 pub mod puppet;
 pub mod rig;
+pub mod sentinel;
 pub mod servers;
 pub mod standby;
+pub mod tls;
 pub mod wait;
 
 /// Compiles the Rust in the manual.

@@ -3,6 +3,8 @@
 mod bench;
 mod chaos;
 mod cli;
+mod deployments;
+mod faults;
 mod harness;
 mod manual;
 mod migrations;

@@ -30,12 +30,13 @@ pub struct Redis(Server<RedisServer>);
 pub struct RedisBuilder {
     dir: PathBuf,
     config: String,
+    sentinel: bool,
 }
 
 impl Redis {
     /// A server that keeps its data and log in `dir`, and goes on from the data already there.
     pub fn builder(dir: impl Into<PathBuf>) -> RedisBuilder {
-        RedisBuilder { dir: dir.into(), config: DEFAULTS.into() }
+        RedisBuilder { dir: dir.into(), config: DEFAULTS.into(), sentinel: false }
     }
 
     /// The server's URL.
@@ -89,9 +90,15 @@ impl RedisBuilder {
         self
     }
 
+    /// Makes it a Sentinel, which forgets what it has learnt when it restarts.
+    pub fn sentinel(self) -> Self {
+        Self { sentinel: true, ..self }
+    }
+
     /// Starts the server, and returns once it has loaded its data and answers.
     pub fn start(self) -> Result<Redis, Error> {
-        let program = RedisServer { bin: redis_server_bin()?, config: self.config };
+        let program =
+            RedisServer { bin: redis_server_bin()?, config: self.config, sentinel: self.sentinel };
         Server::start(program, Folder::claim(&self.dir)?).map(Redis)
     }
 }
@@ -100,6 +107,7 @@ impl RedisBuilder {
 struct RedisServer {
     bin: PathBuf,
     config: String,
+    sentinel: bool,
 }
 
 impl Program for RedisServer {
@@ -114,12 +122,15 @@ impl Program for RedisServer {
         created.map_err(cannot(format!("create {}", data.display())))?;
         let config = folder.write("redis.conf", &format!("{}{FIXED}port {port}\n", self.config))?;
         let mut command = Command::new(&self.bin);
-        command.arg(config).current_dir(data).stdin(Stdio::null());
+        command.arg(config).args(self.sentinel.then_some("--sentinel"));
+        command.current_dir(data).stdin(Stdio::null());
         Ok(command)
     }
 
     fn is_ready(&self, folder: &Folder, port: u16, _pid: u32) -> bool {
-        folder.output().contains("Ready to accept connections") && answers(port).unwrap_or(false)
+        let listening =
+            if self.sentinel { "Sentinel ID is" } else { "Ready to accept connections" };
+        folder.output().contains(listening) && answers(port).unwrap_or(false)
     }
 }
 

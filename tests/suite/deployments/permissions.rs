@@ -1,0 +1,202 @@
+//! Every path, over TLS, with only the grants and ACLs that the manual lists.
+
+use std::time::Duration;
+
+use forebay::{Backend, Database, Failure, NewJob};
+use forebay_local::Postgres;
+use forebay_tests::manual::{self, PASSWORD};
+use forebay_tests::node::Node;
+use forebay_tests::plain::Plain;
+use forebay_tests::puppet::Puppet;
+use forebay_tests::rig::{Rig, redis, start_enqueuer};
+use forebay_tests::servers::{Private, private_postgres};
+use forebay_tests::tls::Authority;
+use forebay_tests::wait::eventually;
+use sqlx::{AssertSqlSafe, PgConnection};
+
+struct Secured {
+    rig: Rig,
+    redis: Node,
+    postgres: Private<Postgres>,
+    authority: Authority,
+}
+
+impl Secured {
+    async fn start() -> Self {
+        let (authority, mut postgres) = (Authority::create(), private_postgres(&[]));
+        authority.secure_postgres(&mut postgres);
+        let redis = Node::start(Some(&authority), |redis| redis);
+        let rig = Rig::on(&postgres.url(), &format!("{}/1", redis.admin_url())).await;
+        let grants = AssertSqlSafe(manual::grants(&rig.schema));
+        sqlx::raw_sql(grants).execute(&rig.pool).await.unwrap();
+        redis.add_users(&rig.schema).await;
+        Self { rig, redis, postgres, authority }
+    }
+
+    fn postgres_url(&self, role: &str) -> String {
+        let (port, root) = (self.postgres.port(), self.authority.root());
+        format!(
+            "postgres://forebay_{role}:{PASSWORD}@127.0.0.1:{port}/postgres\
+             ?sslmode=verify-full&sslrootcert={root}"
+        )
+    }
+
+    /// In clear text, for the test's own client.
+    fn redis_url(&self, role: &str) -> String {
+        format!("redis://forebay-{role}:{PASSWORD}@127.0.0.1:{}/1", self.redis.server.port())
+    }
+
+    fn backend(&self, role: &str) -> Backend {
+        let (port, root) = (self.redis.port, self.authority.root());
+        let url =
+            format!("rediss://forebay-{role}:{PASSWORD}@127.0.0.1:{port}/1?sslrootcert={root}");
+        self.rig.backend_via(&self.postgres_url(role), &url)
+    }
+
+    async fn connect(&self, role: &str) -> PgConnection {
+        Database::new(&self.postgres_url(role)).unwrap().connect().await.unwrap()
+    }
+
+    /// Background work logs a refusal and goes on, so the servers are asked.
+    async fn assert_nothing_was_refused(&self) {
+        let log = std::fs::read_to_string(self.postgres.log_file()).unwrap();
+        assert_eq!(log.lines().find(|line| line.contains("permission denied")), None);
+        self.redis.assert_never_refused("forebay-enqueuer").await;
+        self.redis.assert_never_refused("forebay-worker").await;
+    }
+}
+
+#[tokio::test]
+async fn a_producer_a_worker_and_an_enqueuer_take_jobs_down_every_path() {
+    let secured = Secured::start().await;
+    let (rig, mut producer) = (&secured.rig, secured.connect("producer").await);
+    // As many consumers do. The enqueuer keeps that group, with other commands than it makes one.
+    rig.redis(&["XGROUP", "CREATE", &rig.stream("default"), "workers", "$", "MKSTREAM"]).await;
+    let _enqueuer = start_enqueuer(secured.backend("enqueuer"));
+    // With fewer slots than queues it waits with XREAD, and otherwise with XREADGROUP.
+    let mut puppet = Puppet::start_with(secured.backend("worker"), |worker| {
+        worker.queues(["default", "other"]).concurrency(2)
+    });
+
+    // Scheduled, retried, snoozed and dead.
+    let delayed = rig.client.enqueue_json(&mut producer, "test", ()).delay(Duration::from_secs(1));
+    let id = delayed.await.unwrap().id();
+    puppet.next().await.fail(Failure::retry_in(Duration::ZERO, "once"));
+    puppet.next().await.fail(Failure::snooze(Duration::ZERO));
+    puppet.next().await.fail(Failure::permanent("twice"));
+    assert_eq!(rig.until_state(id, "dead").await, (2, Some("twice".into())));
+
+    // Killed by the enqueuer.
+    let oversized = "INSERT INTO forebay.staged_jobs (kind, payload)
+                     VALUES ('test', to_jsonb(repeat('x', 2000000))) RETURNING id";
+    let id = sqlx::query_scalar(rig.sql(oversized)).fetch_one(&mut producer).await.unwrap();
+    rig.until_state(id, "dead").await;
+
+    // Renewed, and freed behind a slow job.
+    let jobs = ["default", "default", "other"].map(|queue| NewJob::json("test", ()).queue(queue));
+    let slow = rig.client.enqueue_many(&mut producer, jobs).await.unwrap()[0].id();
+    let mut held = None;
+    for _ in 0..3 {
+        match puppet.next().await {
+            attempt if attempt.id == slow => held = Some(attempt),
+            attempt => attempt.complete(),
+        }
+    }
+    rig.shorten_lease().await;
+    for command in ["xdel", "xclaim", "xread"] {
+        secured.redis.until("INFO commandstats", &format!("cmdstat_{command}:")).await;
+    }
+
+    // Sent again.
+    rig.redis(&["FLUSHALL"]).await;
+    held.unwrap().dropped().await;
+    let again = puppet.next().await;
+    assert_eq!(again.id, slow);
+    again.complete();
+    rig.until_drained().await;
+
+    let counted = "SELECT EXISTS (SELECT FROM pg_stat_activity
+        WHERE usename = 'forebay_enqueuer' AND state = 'idle' AND query LIKE '%oldest_age%')";
+    eventually("a census", async || rig.value::<bool>(counted).await).await;
+    secured.assert_nothing_was_refused().await;
+}
+
+#[tokio::test]
+async fn a_plain_consumer_completes_and_fails_jobs_and_both_others_reclaim_what_it_drops() {
+    let secured = Secured::start().await;
+    let (rig, mut sql) = (&secured.rig, secured.connect("consumer").await);
+    let (enqueuer, _) = start_enqueuer(secured.backend("enqueuer"));
+    let plain = Plain::via(&secured.redis_url("consumer"), rig, "default");
+    for _ in 0..4 {
+        rig.enqueue("max_attempts => 1").await;
+    }
+    let entries = plain.read(3).await;
+    let fail = format!("SELECT forebay.fail({}, '{}', 'why')", entries[1].job, entries[1].id);
+    sqlx::raw_sql(rig.sql(&fail)).execute(&mut sql).await.unwrap();
+    plain.acknowledge(&entries[..2]).await;
+
+    rig.shorten_lease().await;
+    rig.until_state(entries[2].job, "dead").await;
+    secured.redis.until("INFO commandstats", "cmdstat_xgroup|delconsumer:").await;
+
+    enqueuer.stop().await;
+    let dropped = plain.read(1).await[0].job;
+    let _worker = Puppet::start(secured.backend("worker"));
+    rig.until_state(dropped, "dead").await;
+    let errors = "SELECT string_agg(left(last_error, 13), ', ' ORDER BY id) FROM forebay.jobs";
+    assert_eq!(rig.value::<String>(errors).await, "why, lease expired, lease expired");
+    secured.assert_nothing_was_refused().await;
+}
+
+#[tokio::test]
+async fn a_standby_ends_the_session_of_a_leader_that_the_server_would_keep() {
+    let secured = Secured::start().await;
+    let (rig, mut silent) = (&secured.rig, secured.connect("enqueuer").await);
+    // No timeout ends this session, just as none ends one that fell silent within a message.
+    let lead = format!(
+        "SET application_name = 'forebay enqueuer silent';
+         SELECT pg_advisory_lock(hashtextextended('\"{}\".leader', 0))",
+        rig.schema
+    );
+    sqlx::raw_sql(AssertSqlSafe(lead)).execute(&mut silent).await.unwrap();
+
+    let (_standby, health) = start_enqueuer(secured.backend("enqueuer"));
+    eventually("the standby to lead", async || health.is_leader()).await;
+    assert!(sqlx::raw_sql("SELECT").execute(&mut silent).await.is_err());
+    secured.assert_nothing_was_refused().await;
+}
+
+#[tokio::test]
+async fn no_role_can_do_the_work_of_another() {
+    let secured = Secured::start().await;
+    let rig = &secured.rig;
+    for (role, statement) in [
+        ("producer", "SELECT payload FROM forebay.staged_jobs"),
+        ("producer", "SELECT forebay.fail(1, '1-1', 'no')"),
+        ("worker", "SELECT forebay.enqueue('test')"),
+        ("worker", "DELETE FROM forebay.in_flight_jobs"),
+        ("consumer", "SELECT FROM forebay.jobs"),
+        ("enqueuer", "DELETE FROM forebay.dead_jobs"),
+        ("enqueuer", "SELECT forebay.set_queue('default', window_jobs => 1)"),
+    ] {
+        let mut connection = secured.connect(role).await;
+        let error = sqlx::raw_sql(rig.sql(statement)).execute(&mut connection).await.unwrap_err();
+        assert!(error.to_string().contains("permission denied"), "{role}: {statement}: {error}");
+    }
+    // Each of these could make a job that never ran look acknowledged, or reach past the prefix.
+    for role in ["consumer", "worker"] {
+        for command in [
+            "XGROUP SETID STREAM workers $",
+            "XGROUP DELCONSUMER STREAM workers plain",
+            "XGROUP DESTROY STREAM workers",
+            "XTRIM STREAM MAXLEN 0",
+            "XADD STREAM * id 1",
+            "XACK other:{default}:jobs workers 1-1",
+        ] {
+            let command = command.replace("STREAM", &rig.stream("default"));
+            let words: Vec<_> = command.split(' ').collect();
+            let error = redis(&secured.redis_url(role), &words).await.unwrap_err();
+            assert!(error.details().starts_with("NOPERM"), "{role}: {command}: {error}");
+        }
+    }
+}
