@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use forebay::{Backend, Database, Failure, NewJob};
 use forebay_local::Postgres;
+use forebay_tests::logs::Warnings;
 use forebay_tests::manual::{self, PASSWORD};
 use forebay_tests::node::Node;
 use forebay_tests::plain::Plain;
 use forebay_tests::puppet::Puppet;
 use forebay_tests::rig::{Rig, redis, start_enqueuer};
-use forebay_tests::servers::{Private, private_postgres};
+use forebay_tests::servers::{Private, private_postgres, shared_postgres};
 use forebay_tests::tls::Authority;
 use forebay_tests::wait::eventually;
 use sqlx::{AssertSqlSafe, PgConnection};
@@ -199,4 +200,18 @@ async fn no_role_can_do_the_work_of_another() {
             assert!(error.details().starts_with("NOPERM"), "{role}: {command}: {error}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_command_that_a_script_may_not_run_is_reported_with_the_remedy() {
+    let redis = Node::start(None, |redis| redis);
+    let rig = Rig::on(&shared_postgres().url(), &redis.admin_url()).await;
+    let warnings = Warnings::capture();
+    redis.run("ACL SETUSER default -xadd").await;
+    let _enqueuer = rig.enqueuer();
+    rig.enqueue("").await;
+    warnings.line("give it the ACL in the manual").await;
+
+    redis.run("ACL SETUSER default +xadd").await;
+    Plain::on(&rig, "default").read(1).await;
 }

@@ -205,7 +205,11 @@ fn refusal(reply: &str) -> Error {
             ErrorKind::Setup,
             format!("{REFUSAL}{reply} Correct the user or password in its URL"),
         ),
-        Some("NOPERM") => {
+        // Within a script a refusal is a plain ERR, worded one way by Redis 7.0 and another since.
+        code if code == Some("NOPERM")
+            || reply.starts_with("ERR The user executing the script")
+            || reply.starts_with("ERR ACL failure") =>
+        {
             Error::new(ErrorKind::Setup, format!("{REFUSAL}{reply}; give it the ACL in the manual"))
         }
         Some("MOVED") => Error::new(
