@@ -1,5 +1,13 @@
 -- Where jobs live. Every unfinished job is exactly one row in one of these tables.
 
+DO $$ BEGIN
+    IF current_setting('server_version_num')::integer < 140000 OR current_setting('server_encoding') <> 'UTF8' THEN
+        RAISE feature_not_supported USING MESSAGE = format(
+            'this is version %s with encoding %s; use version 14 or later and a UTF8 database',
+            current_setting('server_version'), current_setting('server_encoding'));
+    END IF;
+END $$;
+
 CREATE TABLE forebay.migrations (
     version integer PRIMARY KEY,
     applied_at timestamptz NOT NULL DEFAULT now()
@@ -111,5 +119,30 @@ FROM (
     SELECT id, queue, kind, 'dead', attempt, max_attempts, payload, headers, NULL::forebay.job_time, enqueued_at, errors
     FROM forebay.dead_jobs
 ) AS every_job;
+
+-- Internal: gives new ids to jobs that share one, and returns how many. COPY can set an id, and
+-- TRUNCATE can restart the sequence. It reads every job, so it runs only after a collision.
+CREATE FUNCTION forebay.separate_twins() RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = on SET jit = off
+AS $$
+DECLARE
+    twins bigint[] := ARRAY(SELECT id FROM forebay.jobs GROUP BY id HAVING count(*) > 1);
+    place text;
+    changed bigint;
+    total bigint := 0;
+BEGIN
+    PERFORM setval('forebay.staged_jobs_id_seq', max(id)) FROM forebay.jobs
+    HAVING max(id) > (SELECT last_value FROM forebay.staged_jobs_id_seq) AND max(id) < 2 ^ 62;
+    -- The newcomer is the likelier to be in staging, and a dead job keeps its id.
+    FOREACH place IN ARRAY ARRAY['forebay.staged_jobs', 'forebay.in_flight_jobs', 'forebay.scheduled_jobs'] LOOP
+        EXECUTE format('UPDATE %s SET id = %s WHERE id = ANY ($1)', place,
+            CASE place WHEN 'forebay.staged_jobs' THEN 'DEFAULT' ELSE 'nextval($2)' END)
+        USING twins, 'forebay.staged_jobs_id_seq'::regclass;
+        GET DIAGNOSTICS changed = ROW_COUNT;
+        total := total + changed;
+        twins := ARRAY(SELECT id FROM forebay.jobs WHERE id = ANY (twins) GROUP BY id HAVING count(*) > 1);
+    END LOOP;
+    RETURN total;
+END $$;
 
 INSERT INTO forebay.migrations (version) VALUES (1);

@@ -11,7 +11,11 @@ CREATE FUNCTION forebay.enqueue(
 DECLARE
     job_id bigint;
 BEGIN
-    IF octet_length(payload::text) > 1048576 THEN
+    -- The table would refuse these too, but its error quotes the row.
+    IF kind IS NULL OR payload IS NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE =
+            CASE WHEN kind IS NULL THEN 'kind' ELSE 'payload' END || ' must not be NULL';
+    ELSIF octet_length(payload::text) > 1048576 THEN
         RAISE invalid_parameter_value USING MESSAGE =
             format('payload must be at most 1048576 bytes of JSON, but is %s', octet_length(payload::text));
     END IF;

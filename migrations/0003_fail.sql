@@ -47,15 +47,22 @@ BEGIN
         DELETE FROM forebay.in_flight_jobs AS job USING asked
         WHERE asked.ours AND job.seq = asked.seq
         RETURNING job.*, asked.ending, asked.message, asked.delay, asked.n,
-            CASE WHEN asked.ending = 'unknown_kind' AND job.errors -> -1 ->> 'error' = asked.message
+            -- The last error is marked for as long as every attempt since has met an unknown kind.
+            CASE WHEN asked.ending = 'unknown_kind' AND job.errors -> -1 -> 'waiting' = 'true'
                  THEN statement_timestamp() - (job.errors -> -1 ->> 'at')::timestamptz
-            END AS unknown_for
+            END AS unknown_for,
+            CASE WHEN job.errors -> -1 -> 'waiting' = 'true' THEN job.errors #- '{-1,waiting}'
+                 ELSE job.errors
+            END AS unmarked
     ), judged AS MATERIALIZED (
         SELECT taken.*,
             ending = 'permanent' OR (ending = 'retry' AND attempt >= max_attempts)
                 OR coalesce(unknown_for >= '24 hours', false) AS dies,
-            CASE WHEN ending = 'snooze' OR unknown_for IS NOT NULL THEN errors
-                 ELSE forebay.add_error(errors, attempt, message)
+            CASE WHEN ending = 'snooze' OR unknown_for >= '24 hours' THEN unmarked
+                 WHEN unknown_for IS NOT NULL THEN errors
+                 WHEN ending = 'unknown_kind'
+                     THEN jsonb_set(forebay.add_error(errors, attempt, message), '{-1,waiting}', 'true')
+                 ELSE forebay.add_error(unmarked, attempt, message)
             END AS history
         FROM taken
     ), buried AS (

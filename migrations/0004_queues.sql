@@ -9,11 +9,19 @@ CREATE TABLE forebay.queue_overrides (
     window_bytes bigint
 );
 
+-- Names this installation's history: the server, its timeline, and this very schema in its database.
+CREATE FUNCTION forebay.origin() RETURNS text LANGUAGE sql AS $$
+    SELECT concat_ws('/', (SELECT system_identifier FROM pg_control_system()),
+                     left(pg_walfile_name(pg_current_wal_insert_lsn()), 8),
+                     (SELECT oid FROM pg_database WHERE datname = current_database()),
+                     'forebay.migrations'::regclass::oid)
+$$;
+
 CREATE TABLE forebay.streams (
     queue forebay.queue_name PRIMARY KEY,
     -- The first half of the queue's entry ids. It grows with every resend.
     epoch bigint NOT NULL DEFAULT 0,
-    -- The server and timeline on which the epoch began. Any other value brings a resend.
+    -- The origin in which the epoch began. Any other value brings a resend.
     origin text
 );
 

@@ -8,6 +8,7 @@ mod faults;
 mod harness;
 mod manual;
 mod migrations;
+mod mistakes;
 mod outcomes;
 mod producers;
 mod reclaiming;

@@ -129,11 +129,18 @@ async fn an_unknown_kind_waits_uncharged_for_a_newer_worker_and_is_dead_after_a_
         rig.until_state(unlucky, "dead").await.1.unwrap().contains("has a handler for this kind")
     );
 
+    // Revived, it has a whole day again.
+    let mut connection = rig.pool.acquire().await.unwrap();
+    rig.client.retry_dead(&mut connection, &[unlucky]).await.unwrap();
+    rig.until_state(unlucky, "scheduled").await;
+
     old.stop().await;
     let mut new = Puppet::start(rig.backend());
     rig.skip_waits().await;
-    let attempt = new.next().await;
-    assert_eq!((attempt.id, attempt.number), (lucky, 1));
+    let mut attempts =
+        [new.next().await, new.next().await].map(|attempt| (attempt.id, attempt.number));
+    attempts.sort_unstable();
+    assert_eq!(attempts, [(lucky, 1), (unlucky, 1)]);
 }
 
 #[tokio::test]

@@ -1,8 +1,13 @@
 //! SIGTERM and SIGINT: the first asks a service to stop, and the second ends it.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+
+/// Signals that come this close together are one request.
+const ECHO: Duration = Duration::from_millis(200);
 
 /// Runs `service`, whose token is cancelled by the first signal.
 ///
@@ -22,6 +27,13 @@ pub(crate) async fn stoppable(
     let two_signals = async {
         let signal = next_signal().await;
         stop.cancel();
+        // `timeout` and some supervisors signal both the process and its group.
+        let echoes = async {
+            loop {
+                next_signal().await;
+            }
+        };
+        let _ = tokio::time::timeout(ECHO, echoes).await;
         tracing::info!("stopping on {signal}; a second signal exits at once");
         next_signal().await;
     };

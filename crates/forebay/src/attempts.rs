@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use sqlx::Row;
+use sqlx::postgres::PgRow;
 use tokio::sync::Mutex;
 
 use crate::database::Database;
-use crate::error::Result;
-use crate::session::Session;
-use crate::stream::EntryId;
+use crate::error::{Error, ErrorKind, Result};
+use crate::redis::Redis;
+use crate::session::{Query, Session, UNIQUE_VIOLATION};
+use crate::stream::{EntryId, Stream};
 
 /// The most attempts in one statement.
 pub(crate) const BATCH: usize = 1000;
@@ -88,17 +90,8 @@ impl Attempts {
 
     /// Commits the endings durably, and returns each one's fate. A repeat changes nothing.
     pub(crate) async fn end(&self, batch: &[(EntryId, &Ending)]) -> Result<Vec<Fate>> {
-        let mut line = self.line.lock().await;
-        let mut session = match line.session.take() {
-            Some(session) => session,
-            None => Session::open(&self.database, LIMIT).await?,
-        };
-        // Doubled until this call succeeds, so that a batch that is merely slow gets through.
-        session.limit = line.limit;
-        line.limit = (line.limit * 2).min(Duration::from_secs(120));
-
         let endings = || batch.iter().map(|(_, ending)| ending);
-        let query = session
+        let query = self
             .query("SELECT place, state FROM forebay.end_attempts($1, $2, $3, $4, $5)")
             .bind(batch.iter().map(|(entry, _)| entry.epoch).collect::<Vec<_>>())
             .bind(batch.iter().map(|(entry, _)| entry.seq).collect::<Vec<_>>())
@@ -106,14 +99,53 @@ impl Attempts {
             .bind(endings().map(|ending| ending.message()).collect::<Vec<_>>())
             .bind(endings().map(|ending| Some(ending.delay()?.as_secs_f64())).collect::<Vec<_>>());
         let mut fates = vec![Fate::LeaseLost; batch.len()];
-        for row in session.rows(query).await? {
+        for row in self.rows(query).await? {
             fates[row.try_get::<i64, _>(0)? as usize - 1] = match row.try_get(1)? {
                 "scheduled" => Fate::Scheduled,
                 "dead" => Fate::Dead,
                 _ => Fate::Locked,
             };
         }
-        *line = Line { session: Some(session), limit: LIMIT };
         Ok(fates)
+    }
+
+    /// Fails unless this is the database that feeds the stream. In any other, every attempt would
+    /// seem to have ended already, and acknowledging it would lose its job.
+    pub(crate) async fn confirm_feeds(&self, redis: &Redis, stream: &Stream) -> Result<()> {
+        let Some(theirs) = stream.origin(redis).await? else { return Ok(()) };
+        let rows = self.rows(self.query("SELECT forebay.origin()")).await?;
+        if rows.first().map(|row| row.try_get::<&str, _>(0)).transpose()? == Some(&theirs) {
+            return Ok(());
+        }
+        let queue = &stream.queue;
+        let message = format!(
+            "queue {queue} is fed from another database than this process's; unless Postgres has \
+             just failed over, give it the enqueuer's Postgres URL and schema"
+        );
+        Err(Error::new(ErrorKind::Setup, message))
+    }
+
+    fn query(&self, sql: &'static str) -> Query {
+        sqlx::query(self.database.client().schema.sql(sql))
+    }
+
+    async fn rows(&self, query: Query) -> Result<Vec<PgRow>> {
+        let mut line = self.line.lock().await;
+        let mut session = match line.session.take() {
+            Some(session) => session,
+            None => Session::open(&self.database, LIMIT).await?,
+        };
+        // Doubled until a call succeeds, so that a batch that is merely slow gets through.
+        session.limit = line.limit;
+        line.limit = (line.limit * 2).min(Duration::from_secs(120));
+        let result = session.rows(query).await;
+        match &result {
+            Ok(_) => *line = Line { session: Some(session), limit: LIMIT },
+            Err(error) if error.sqlstate() == Some(UNIQUE_VIOLATION) => {
+                session.separate_twins().await?
+            }
+            Err(_) => {}
+        }
+        result
     }
 }

@@ -19,24 +19,11 @@ impl Client {
     /// Any number of processes may call it at once. It touches nothing outside Forebay's schema.
     pub async fn migrate(&self, connection: &mut PgConnection) -> Result<usize> {
         let mut tx = connection.begin().await?;
-        let (version, encoding, has_schema): (i32, String, bool) = {
-            let lock = "SELECT pg_advisory_xact_lock(hashtextextended('forebay.migrate', 0))";
-            sqlx::query(self.schema.sql(lock)).execute(&mut *tx).await?;
-            sqlx::query_as(
-                "SELECT current_setting('server_version_num')::integer, current_setting('server_encoding'), \
-                 EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)",
-            )
-            .bind(self.schema())
-            .fetch_one(&mut *tx)
-            .await?
-        };
-        if version < 140_000 || encoding != "UTF8" {
-            let found = format!("Postgres {} with encoding {encoding}", version / 10_000);
-            return Err(Error::new(
-                ErrorKind::Setup,
-                format!("this is {found}; use Postgres 14 or later and a UTF8 database"),
-            ));
-        }
+        let lock = "SELECT pg_advisory_xact_lock(hashtextextended('forebay.migrate', 0))";
+        sqlx::query(self.schema.sql(lock)).execute(&mut *tx).await?;
+        let has_schema =
+            sqlx::query_scalar("SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)");
+        let has_schema: bool = has_schema.bind(self.schema()).fetch_one(&mut *tx).await?;
         // Not IF NOT EXISTS, which needs the right to create schemas even when there is one.
         if !has_schema {
             let create = format!("CREATE SCHEMA \"{}\"", self.schema());

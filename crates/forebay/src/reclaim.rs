@@ -54,6 +54,7 @@ pub(crate) async fn reclaim(
 ) -> Result<()> {
     let expired =
         Ending::Retry("lease expired: the worker stopped, or lost its link to Redis".into(), None);
+    attempts.confirm_feeds(redis, stream).await?;
     let mut from = EntryId::ZERO;
     loop {
         let (next, claimed) = stream.claim(redis, idle, from, attempts::BATCH).await?;

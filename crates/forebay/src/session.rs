@@ -3,11 +3,16 @@
 use std::time::Duration;
 
 use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::{PgConnection, Postgres};
+use sqlx::{PgConnection, Postgres, Row};
 
 use crate::database::Database;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::Schema;
+
+pub(crate) const DEADLOCK: &str = "40P01";
+pub(crate) const LOCK_TIMEOUT: &str = "55P03";
+pub(crate) const STATEMENT_TIMEOUT: &str = "57014";
+pub(crate) const UNIQUE_VIOLATION: &str = "23505";
 
 pub(crate) type Query = sqlx::query::Query<'static, Postgres, PgArguments>;
 
@@ -36,6 +41,17 @@ impl Session {
 
     pub(crate) async fn row(&mut self, query: Query) -> Result<PgRow> {
         Ok(self.rows(query).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
+    }
+
+    /// Mends what a [`UNIQUE_VIOLATION`] shows: two jobs with one id, which would block their batch.
+    pub(crate) async fn separate_twins(&mut self) -> Result<()> {
+        let jobs: i64 =
+            self.row(self.query("SELECT forebay.separate_twins()")).await?.try_get(0)?;
+        tracing::warn!(
+            jobs,
+            "gave new ids to jobs that shared one; never set a job's id, or restart its sequence"
+        );
+        Ok(())
     }
 
     /// Runs a statement, and returns how many rows it changed.

@@ -12,10 +12,11 @@ use super::term::Term;
 use super::tid::Tid;
 use crate::error::Result;
 use crate::limits::PAYLOAD_BYTES;
+use crate::session::LOCK_TIMEOUT;
 
 /// How many rows are read of a queue whose backlog is not known.
 const FIRST_ASK: usize = 64;
-/// The most queues in one scan.
+/// The most queues that one scan checks for new jobs.
 const SCAN_QUEUES: usize = 256;
 
 /// A staged row, as a scan found it.
@@ -78,7 +79,7 @@ impl Term {
         let mut budget = BATCH_BYTES;
         for share in &mut shares {
             share.take(&self.queues[share.place], &mut budget);
-            if share.taken > 0 {
+            if share.taken > 0 && self.queues[share.place].is_hurried() {
                 self.served = share.place;
             }
         }
@@ -106,32 +107,39 @@ impl Term {
         Ok(())
     }
 
-    /// The queues to scan, in turn. Few large batches cost less than many small ones.
+    /// The queues to scan: some with a backlog, and some that may have new jobs. Each sort has its
+    /// own turn, so that neither can starve the other.
     fn choose_queues(&mut self) -> Vec<Share> {
-        let (now, count, can_batch) = (Instant::now(), self.queues.len(), self.can_batch());
-        let (mut shares, mut expected) = (Vec::new(), 0);
-        for place in (1..=count).map(|step| (self.served + step) % count) {
-            let queue = &mut self.queues[place];
+        let (now, count) = (Instant::now(), self.queues.len());
+        for queue in &mut self.queues {
             if queue.revisit_at.take_if(|at| *at <= now).is_some() {
                 queue.cursor.revisit();
                 queue.wake();
             }
-            if !can_batch
-                || shares.len() == SCAN_QUEUES
-                || queue.admit_at().is_none_or(|at| at > now)
-            {
-                continue;
-            }
-            let ask = match queue.backlog {
-                Backlog::Some { .. } if expected >= BATCH_JOBS => continue,
-                Backlog::Some { ask, .. } => {
-                    expected += ask;
-                    ask
-                }
-                _ => FIRST_ASK,
-            };
-            shares.push(Share { place, ask, rows: Vec::new(), taken: 0 });
         }
+        if !self.can_batch() {
+            return Vec::new();
+        }
+        let after = |last: usize| {
+            let places = (1..=count).map(move |step| (last + step) % count);
+            places.filter(|&place| self.queues[place].admit_at().is_some_and(|at| at <= now))
+        };
+        let share = |place, ask| Share { place, ask, rows: Vec::new(), taken: 0 };
+
+        // Few large batches cost less than many small ones.
+        let (mut shares, mut expected) = (Vec::new(), 0);
+        for place in after(self.served) {
+            if let Backlog::Some { ask, .. } = self.queues[place].backlog
+                && expected < BATCH_JOBS
+            {
+                shares.push(share(place, ask));
+                expected += ask;
+            }
+        }
+        let maybe = after(self.probed).filter(|&place| !self.queues[place].is_hurried());
+        let maybe: Vec<_> = maybe.take(SCAN_QUEUES).collect();
+        self.probed = maybe.last().copied().unwrap_or(self.probed);
+        shares.extend(maybe.into_iter().map(|place| share(place, FIRST_ASK)));
         shares
     }
 
@@ -180,7 +188,11 @@ impl Term {
         let session = &mut self.lock.session;
         let divert =
             session.query(include_str!("sql/divert.sql")).bind(&ids).bind(PAYLOAD_BYTES as i32);
-        let row = session.row(divert).await?;
+        let row = match session.row(divert).await {
+            // Someone has locked a table that ready jobs do not need.
+            Err(error) if error.sqlstate() == Some(LOCK_TIMEOUT) => return Ok(false),
+            row => row?,
+        };
         self.schedule.expect(row.try_get("earliest")?);
         let dead: Vec<i64> = row.try_get("dead")?;
         for id in dead {

@@ -12,8 +12,8 @@ pub(super) struct Exchange {
     pub(super) stream: Stream,
     pub(super) epoch: i64,
     pub(super) lease: Duration,
-    /// The watermark's epoch, as seen when the stream was found broken.
-    pub(super) replace: Option<String>,
+    /// The watermark's epoch, as seen when the stream was found broken, and the new origin.
+    pub(super) replace: Option<(String, String)>,
     /// Before the append, which may be counting on the room.
     pub(super) free: Option<Free>,
     pub(super) append: Option<Batch>,
@@ -48,8 +48,8 @@ impl Exchange {
     pub(super) async fn run(self, redis: Redis) -> Result<Checked<Report>> {
         let Self { stream, epoch, lease, .. } = self;
         let mut report = Report { last: 0, look: None, full: None };
-        if let Some(seen) = self.replace {
-            stream.replace(&redis, epoch, lease, seen).await?;
+        if let Some((seen, origin)) = self.replace {
+            stream.replace(&redis, epoch, lease, seen, origin).await?;
             tracing::trace!(target: "forebay::step", step = "replaced");
         }
         if let Some(free) = self.free {

@@ -154,7 +154,13 @@ impl Feed {
         }
     }
 
-    pub(super) fn start(&mut self, stream: &Stream, epoch: i64, lease: Duration) -> Exchange {
+    pub(super) fn start(
+        &mut self,
+        stream: &Stream,
+        epoch: i64,
+        lease: Duration,
+        origin: &str,
+    ) -> Exchange {
         let sound = self.is_sound();
         let append = self.outbox.take().filter(|_| sound);
         self.running = Some(append.as_ref().map_or(0, Batch::bytes));
@@ -168,7 +174,7 @@ impl Feed {
             },
             lease,
             replace: match &self.state {
-                State::Replacing(seen) => Some(seen.clone()),
+                State::Replacing(seen) => Some((seen.clone(), origin.to_owned())),
                 _ => None,
             },
             // If this call fails, entries behind a slow job stay until that job has ended too.

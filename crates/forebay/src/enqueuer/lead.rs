@@ -10,7 +10,9 @@ use tokio::time::Instant;
 
 use crate::database::Database;
 use crate::error::{Error, ErrorKind, Result};
-use crate::session::{Session, within};
+use crate::session::{
+    DEADLOCK, LOCK_TIMEOUT, STATEMENT_TIMEOUT, Session, UNIQUE_VIOLATION, within,
+};
 
 pub(super) const STAND_EVERY: Duration = Duration::from_millis(250);
 const DEPOSE_EVERY: Duration = Duration::from_secs(2);
@@ -109,8 +111,8 @@ impl Lock {
         let limit = match result.as_ref().map_err(Error::sqlstate) {
             Ok(()) => STATEMENT_LIMIT,
             // Slow, not stuck: a long-open transaction can leave millions of dead rows to skip.
-            Err(Some("57014")) => (self.statement_limit * 2).min(LONGEST_STATEMENT_LIMIT),
-            Err(Some("55P03" | "40P01")) => self.statement_limit,
+            Err(Some(STATEMENT_TIMEOUT)) => (self.statement_limit * 2).min(LONGEST_STATEMENT_LIMIT),
+            Err(Some(LOCK_TIMEOUT | DEADLOCK | UNIQUE_VIOLATION)) => self.statement_limit,
             Err(_) => return result,
         };
         if let Err(error) = result {

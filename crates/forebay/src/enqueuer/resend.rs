@@ -64,7 +64,14 @@ impl Term {
             if let Some(broken) = queue.feed.broken().filter(|_| queue.epoch > 0) {
                 let (name, cause) = (queue.stream.queue.clone(), broken.cause.clone());
                 let jobs = queue.ledger.len() + queue.strays.len();
-                tracing::warn!(queue = &*name, cause, jobs, "rebuilding the stream from Postgres");
+                let hint = (cause == "trimmed").then_some("workers must never XDEL or XTRIM");
+                tracing::warn!(
+                    queue = &*name,
+                    cause,
+                    jobs,
+                    hint,
+                    "rebuilding the stream from Postgres"
+                );
                 metrics::counter!("forebay_resends_total", "queue" => name, "cause" => cause)
                     .increment(1);
                 queue.resend_at = Instant::now() + RESEND_EVERY;

@@ -20,6 +20,7 @@ use crate::error::Result;
 use crate::outage::Outage;
 use crate::reclaim::reclaim;
 use crate::redis::Redis;
+use crate::session::UNIQUE_VIOLATION;
 use crate::stream::{Broken, Checked};
 
 /// How often settings are read. Well inside the idle timeout that ends a silent leader's session.
@@ -38,14 +39,16 @@ pub(super) struct Term {
     /// Only ever added to, so that background tasks can name a queue by its place.
     pub(super) queues: Vec<Queue>,
     pub(super) places: BTreeMap<Arc<str>, usize>,
-    /// The queue that was served last.
+    /// The queue whose backlog was served last, and the one that was last checked for new jobs.
     pub(super) served: usize,
+    pub(super) probed: usize,
     /// The transactions that were open at the last scan.
     pub(super) open_xids: Vec<i64>,
     /// The last seq given out, and which server and timeline this is. Set by the takeover.
     pub(super) last_seq: i64,
     pub(super) origin: String,
     has_taken_over: bool,
+    has_twins: bool,
     refresh_at: Instant,
 
     redis: Redis,
@@ -72,10 +75,12 @@ impl Term {
             queues: Vec::new(),
             places: BTreeMap::new(),
             served: 0,
+            probed: 0,
             open_xids: Vec::new(),
             last_seq: 0,
             origin: String::new(),
             has_taken_over: false,
+            has_twins: false,
             refresh_at: Instant::now(),
             redis: backend.connect(),
             redis_outage: Outage::of("redis"),
@@ -87,7 +92,8 @@ impl Term {
     /// An error ends the term. The next leader starts from what Postgres and Redis then hold.
     pub(super) async fn turn(&mut self) -> Result<()> {
         let result = self.steps().await;
-        if result.is_err() {
+        if let Err(error) = &result {
+            self.has_twins |= error.sqlstate() == Some(UNIQUE_VIOLATION);
             // A ring may have been taken and not yet acted on.
             self.wake();
         }
@@ -99,6 +105,10 @@ impl Term {
         if !self.has_taken_over {
             self.take_over().await?;
             self.has_taken_over = true;
+        }
+        if self.has_twins {
+            self.lock.session.separate_twins().await?;
+            self.has_twins = false;
         }
         if self.doorbell.check(&mut self.lock.session).await? {
             self.wake();
@@ -159,7 +169,12 @@ impl Term {
         let now = Instant::now();
         for (place, queue) in self.queues.iter_mut().enumerate() {
             if queue.feed.due_at().is_some_and(|at| at <= now) {
-                let exchange = queue.feed.start(&queue.stream, queue.epoch, queue.settings.lease());
+                let exchange = queue.feed.start(
+                    &queue.stream,
+                    queue.epoch,
+                    queue.settings.lease(),
+                    &self.origin,
+                );
                 let redis = self.redis.clone();
                 self.tasks
                     .spawn(async move { Finished::Exchange(place, exchange.run(redis).await) });

@@ -137,6 +137,13 @@ fn millis(reply: Reply) -> Result<Duration> {
 }
 
 impl Stream {
+    /// The database that feeds it, unless its watermark is gone.
+    pub(crate) async fn origin(&self, redis: &Redis) -> Result<Option<String>> {
+        let reply =
+            redis.call(self.key(), "HGET", vec![self.keys[1].clone(), "origin".into()]).await?;
+        Ok(reply.text().ok())
+    }
+
     /// Returns how many of the entries were still pending.
     pub(crate) async fn acknowledge(&self, redis: &Redis, entries: &[EntryId]) -> Result<usize> {
         if entries.is_empty() {

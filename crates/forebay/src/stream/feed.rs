@@ -109,9 +109,14 @@ impl Stream {
         epoch: i64,
         lease: Duration,
         seen: String,
+        origin: String,
     ) -> Result<()> {
         redis
-            .run(&REPLACE, &self.keys, vec![number(epoch), number(lease.as_millis()), seen.into()])
+            .run(
+                &REPLACE,
+                &self.keys,
+                vec![number(epoch), number(lease.as_millis()), seen.into(), origin.into()],
+            )
             .await
             .map(drop)
     }

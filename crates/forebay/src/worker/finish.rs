@@ -4,6 +4,7 @@
 //! crash here the entries expire. One whose ending was recorded matches no row, and is not charged
 //! twice.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,11 @@ pub(super) async fn record(shard: Arc<Shard>) {
             }
         };
         tracing::trace!(target: "forebay::step", step = "recorded");
+        let unmatched = batch.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::LeaseLost);
+        for stream in unmatched.map(|((ticket, _), _)| ticket.stream).collect::<BTreeSet<_>>() {
+            let confirm = || shared.attempts.confirm_feeds(&shared.redis, &shard.streams[stream]);
+            while shared.postgres_outage.pace(&mut backoff, confirm().await).await.is_none() {}
+        }
         let (mut ended, mut locked) = (Vec::new(), Vec::new());
         for ((ticket, ending), fate) in batch.into_iter().zip(fates) {
             if fate == Fate::Locked {

@@ -1,5 +1,5 @@
 -- Shared by every script. Each queue has two keys: its stream, and a watermark hash that holds
--- `epoch`, `seq` (together the last id), `length` and `lease_ms`.
+-- `epoch`, `seq` (together the last id), `length`, `lease_ms`, and the `origin` of the database.
 local GROUP = 'workers'
 
 local function is(type, key)
