@@ -14,7 +14,7 @@ use crate::stream::{EntryId, Stream};
 
 /// The most attempts in one statement.
 pub(crate) const BATCH: usize = 1000;
-const LIMIT: Duration = Duration::from_secs(4);
+const LIMIT: Duration = Duration::from_secs(3);
 const ERROR_CHARS: usize = 2000;
 
 /// How an attempt ended, if not in success.

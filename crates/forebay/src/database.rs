@@ -11,7 +11,7 @@ use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
 
 /// sqlx has no timeout of its own, so a silent link would hang for good.
-const CONNECT_LIMIT: Duration = Duration::from_secs(4);
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 
 /// sqlx ignores any other key, and logs its value, which may be a secret.
 const URL_KEYS: &[&str] = &[
@@ -90,7 +90,7 @@ impl Database {
         &self.options
     }
 
-    /// Opens a connection, or says within four seconds why it cannot.
+    /// Opens a connection, or says within three seconds why it cannot.
     pub async fn connect(&self) -> Result<PgConnection> {
         let address = self.address();
         let unreachable = |why: &dyn fmt::Display| {

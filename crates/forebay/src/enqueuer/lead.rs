@@ -20,7 +20,7 @@ const WRITABLE_EVERY: Duration = Duration::from_secs(1);
 const POOLER_ROUNDS: usize = 3;
 
 /// The server cancels a statement after this long, so that a longer silence means a dead link.
-const STATEMENT_LIMIT: Duration = Duration::from_secs(3);
+const STATEMENT_LIMIT: Duration = Duration::from_secs(2);
 const LONGEST_STATEMENT_LIMIT: Duration = Duration::from_secs(600);
 const ANSWER_MARGIN: Duration = Duration::from_secs(1);
 

@@ -3,9 +3,9 @@ SELECT set_config(name, value, false) FROM (VALUES
     ('application_name', $1),
     ('statement_timeout', $2),
     -- The server ends a silent leader's session, which frees the lock for a standby.
-    ('idle_session_timeout', '4s'),
-    ('idle_in_transaction_session_timeout', '4s'),
-    ('tcp_user_timeout', '4s'),
+    ('idle_session_timeout', '3s'),
+    ('idle_in_transaction_session_timeout', '3s'),
+    ('tcp_user_timeout', '3s'),
     ('lock_timeout', '250ms'),
     -- A move must be durable before Redis hears of it, and each statement needs a fresh snapshot.
     ('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')),

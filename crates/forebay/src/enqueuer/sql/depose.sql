@@ -3,7 +3,7 @@
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE usename = session_user AND datname = current_database()
   AND application_name LIKE 'forebay enqueuer %' AND wait_event_type = 'Client'
-  AND state_change < clock_timestamp() - CASE wait_event WHEN 'ClientRead' THEN interval '4s' ELSE '8s' END
+  AND state_change < clock_timestamp() - CASE wait_event WHEN 'ClientRead' THEN interval '3s' ELSE '8s' END
   AND pid IN (
       SELECT pid FROM pg_locks
       WHERE locktype = 'advisory' AND granted AND objsubid = 1
