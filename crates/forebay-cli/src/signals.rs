@@ -27,6 +27,7 @@ pub(crate) async fn stoppable(
     let two_signals = async {
         let signal = next_signal().await;
         stop.cancel();
+        tracing::info!("stopping on {signal}");
         // `timeout` and some supervisors signal both the process and its group.
         let echoes = async {
             loop {
@@ -34,7 +35,7 @@ pub(crate) async fn stoppable(
             }
         };
         let _ = tokio::time::timeout(ECHO, echoes).await;
-        tracing::info!("stopping on {signal}; a second signal exits at once");
+        tracing::info!("a second signal exits at once");
         next_signal().await;
     };
     tokio::select! {
