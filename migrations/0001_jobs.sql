@@ -15,56 +15,41 @@ CREATE TABLE forebay.migrations (
 -- Every role that may use the schema checks its version at start-up.
 GRANT SELECT ON forebay.migrations TO PUBLIC;
 
--- Domains, not table constraints: they are checked once, on the way in, and their errors do not
--- quote the row. Each constraint's name is the message that a producer sees.
-CREATE DOMAIN forebay.queue_name AS text COLLATE "C"
-    CONSTRAINT "queue must be 1 to 64 of A-Z a-z 0-9 _ . : -"
-    CHECK (octet_length(VALUE) BETWEEN 1 AND 64 AND VALUE !~ '[^A-Za-z0-9_.:-]');
-CREATE DOMAIN forebay.job_kind AS text COLLATE "C"
-    CONSTRAINT "kind must be 1 to 128 of A-Z a-z 0-9 _ . : / -"
-    CHECK (octet_length(VALUE) BETWEEN 1 AND 128 AND VALUE !~ '[^A-Za-z0-9_.:/-]');
-CREATE DOMAIN forebay.job_headers AS jsonb
-    CONSTRAINT "headers must be a JSON object of at most 16384 bytes"
-    CHECK (jsonb_typeof(VALUE) = 'object' AND octet_length(VALUE::text) <= 16384);
-CREATE DOMAIN forebay.job_time AS timestamptz
-    CONSTRAINT "run_at must be in the years 1970 to 9999"
-    CHECK (VALUE >= '1970-01-01 00:00+00' AND VALUE < '10000-01-01 00:00+00');
-CREATE DOMAIN forebay.attempt_limit AS integer
-    CONSTRAINT "max_attempts must be at least 1" CHECK (VALUE >= 1);
-
+-- No constraints check these rows: a trigger does, since it costs a third as much for each
+-- statement, and its errors do not quote the row.
 CREATE TABLE forebay.staged_jobs (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    queue forebay.queue_name NOT NULL DEFAULT 'default',
-    kind forebay.job_kind NOT NULL,
+    queue text COLLATE "C" NOT NULL DEFAULT 'default',
+    kind text COLLATE "C" NOT NULL,
     payload jsonb NOT NULL DEFAULT '{}',
-    headers forebay.job_headers,
-    run_at forebay.job_time NOT NULL DEFAULT statement_timestamp(),
-    max_attempts forebay.attempt_limit NOT NULL DEFAULT 12,
-    -- The rest is internal.
+    headers jsonb,
+    run_at timestamptz NOT NULL DEFAULT statement_timestamp(),
+    max_attempts integer NOT NULL DEFAULT 12,
+    priority integer NOT NULL DEFAULT 0,
+    tenant text COLLATE "C" NOT NULL DEFAULT '',
+    order_key text COLLATE "C",
+    -- The rest is internal. These are what few jobs have, with times in seconds: `unique_key`,
+    -- `unique_for`, `debounce`, `track_for`, `expires_at`, `timeout`, `backoff` and `private`.
+    options jsonb,
     attempt integer NOT NULL DEFAULT 0,
     errors jsonb,
     enqueued_at timestamptz NOT NULL DEFAULT statement_timestamp(),
-    -- The writing transaction. Ids are not in commit order, so the enqueuer's cursor is on this.
-    xid bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
     -- Stored, so that a batch is cut to size without reading any payload.
-    payload_bytes integer NOT NULL GENERATED ALWAYS AS (octet_length(payload::text)) STORED
+    payload_bytes integer NOT NULL,
+    -- Whether it has a priority or a tenant.
+    laned boolean NOT NULL,
+    -- The writing transaction. Ids are not in commit order, so the enqueuer's cursors are on this.
+    xid bigint NOT NULL DEFAULT txid_current()
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 10000);
-CREATE INDEX staged_jobs_cursor ON forebay.staged_jobs (queue, xid, id);
+CREATE INDEX staged_jobs_cursor ON forebay.staged_jobs (queue, priority, tenant, xid, id);
+CREATE INDEX staged_jobs_arrivals ON forebay.staged_jobs (xid, id) WHERE laned;
+CREATE INDEX staged_jobs_order ON forebay.staged_jobs (queue, order_key, id) WHERE order_key IS NOT NULL;
 
-CREATE TABLE forebay.scheduled_jobs (
-    id bigint PRIMARY KEY,
-    queue forebay.queue_name NOT NULL,
-    kind forebay.job_kind NOT NULL,
-    payload jsonb NOT NULL,
-    headers forebay.job_headers,
-    run_at forebay.job_time NOT NULL,
-    max_attempts forebay.attempt_limit NOT NULL,
-    attempt integer NOT NULL,
-    errors jsonb,
-    enqueued_at timestamptz NOT NULL,
-    payload_bytes integer NOT NULL
-) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 10000);
+CREATE TABLE forebay.scheduled_jobs (LIKE forebay.staged_jobs, PRIMARY KEY (id))
+WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 10000);
+ALTER TABLE forebay.scheduled_jobs DROP laned, DROP xid;
 CREATE INDEX scheduled_jobs_due ON forebay.scheduled_jobs (run_at, id);
+CREATE INDEX scheduled_jobs_order ON forebay.scheduled_jobs (queue, order_key, id) WHERE order_key IS NOT NULL;
 
 -- A row's stream entry id is `epoch-seq`. All queues draw on one sequence, so one narrow index,
 -- which only ever grows at its right edge, serves them all.
@@ -72,23 +57,24 @@ CREATE SEQUENCE forebay.entry_seq;
 CREATE TABLE forebay.in_flight_jobs (
     seq bigint PRIMARY KEY,
     epoch bigint NOT NULL,
-    LIKE forebay.scheduled_jobs
+    LIKE forebay.scheduled_jobs,
+    -- From this time on the enqueuer may delete its entry unread, so its absence proves nothing.
+    recall_at timestamptz,
+    cancelled boolean NOT NULL DEFAULT false
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+-- Only these are looked up often. For the rest, reading a window's worth is cheaper than an index.
+CREATE INDEX in_flight_jobs_id ON forebay.in_flight_jobs (id) WHERE options IS NOT NULL;
+-- On an expression, so that no statistics can make the primary key look as good.
+CREATE INDEX in_flight_jobs_recalls ON forebay.in_flight_jobs ((seq + 0)) WHERE recall_at IS NOT NULL;
 
 CREATE TABLE forebay.dead_jobs (
-    id bigint PRIMARY KEY,
-    queue forebay.queue_name NOT NULL,
-    kind forebay.job_kind NOT NULL,
-    payload jsonb NOT NULL,
-    headers forebay.job_headers,
-    max_attempts forebay.attempt_limit NOT NULL,
-    attempt integer NOT NULL,
-    errors jsonb NOT NULL,
+    LIKE forebay.scheduled_jobs,
     last_error text GENERATED ALWAYS AS (errors -> -1 ->> 'error') STORED,
-    enqueued_at timestamptz NOT NULL,
-    died_at timestamptz NOT NULL DEFAULT statement_timestamp()
+    died_at timestamptz NOT NULL DEFAULT statement_timestamp(),
+    PRIMARY KEY (id)
 );
 CREATE INDEX dead_jobs_by_age ON forebay.dead_jobs (died_at, id);
+CREATE INDEX dead_jobs_order ON forebay.dead_jobs (queue, order_key, id) WHERE order_key IS NOT NULL;
 
 -- A large payload that does not compress is tried again at every move, and the default method is
 -- many times slower at giving up.
@@ -100,25 +86,23 @@ DO $$ BEGIN
 EXCEPTION WHEN feature_not_supported THEN NULL; -- This server was built without it.
 END $$;
 
-CREATE VIEW forebay.jobs AS
-SELECT id, queue::text, kind::text, state, attempt, max_attempts::integer, payload, headers::jsonb,
-       run_at::timestamptz, enqueued_at, errors -> -1 ->> 'error' AS last_error,
-       coalesce(errors, '[]') AS errors
-FROM (
-    SELECT id, queue, kind,
-           CASE WHEN run_at > statement_timestamp() THEN 'scheduled' ELSE 'staged' END AS state,
-           attempt, max_attempts, payload, headers, run_at, enqueued_at, errors
-    FROM forebay.staged_jobs
-    UNION ALL
-    SELECT id, queue, kind, 'scheduled', attempt, max_attempts, payload, headers, run_at, enqueued_at, errors
-    FROM forebay.scheduled_jobs
-    UNION ALL
-    SELECT id, queue, kind, 'in_flight', attempt, max_attempts, payload, headers, run_at, enqueued_at, errors
-    FROM forebay.in_flight_jobs
-    UNION ALL
-    SELECT id, queue, kind, 'dead', attempt, max_attempts, payload, headers, NULL::forebay.job_time, enqueued_at, errors
-    FROM forebay.dead_jobs
-) AS every_job;
+-- Internal: every row, wherever it is. One snapshot of it cannot miss a job on the move.
+CREATE VIEW forebay.job_rows AS
+SELECT id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options, attempt,
+       errors, enqueued_at, CASE WHEN run_at > statement_timestamp() THEN 'scheduled' ELSE 'staged' END AS state
+FROM forebay.staged_jobs
+UNION ALL
+SELECT id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options, attempt,
+       errors, enqueued_at, 'scheduled'
+FROM forebay.scheduled_jobs
+UNION ALL
+SELECT id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options, attempt,
+       errors, enqueued_at, 'in_flight'
+FROM forebay.in_flight_jobs
+UNION ALL
+SELECT id, queue, kind, payload, headers, NULL, max_attempts, priority, tenant, order_key, options, attempt,
+       errors, enqueued_at, 'dead'
+FROM forebay.dead_jobs;
 
 -- Internal: gives new ids to jobs that share one, and returns how many. COPY can set an id, and
 -- TRUNCATE can restart the sequence. It reads every job, so it runs only after a collision.
@@ -126,12 +110,12 @@ CREATE FUNCTION forebay.separate_twins() RETURNS bigint LANGUAGE plpgsql SECURIT
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = on SET jit = off
 AS $$
 DECLARE
-    twins bigint[] := ARRAY(SELECT id FROM forebay.jobs GROUP BY id HAVING count(*) > 1);
+    twins bigint[] := ARRAY(SELECT id FROM forebay.job_rows GROUP BY id HAVING count(*) > 1);
     place text;
     changed bigint;
     total bigint := 0;
 BEGIN
-    PERFORM setval('forebay.staged_jobs_id_seq', max(id)) FROM forebay.jobs
+    PERFORM setval('forebay.staged_jobs_id_seq', max(id)) FROM forebay.job_rows
     HAVING max(id) > (SELECT last_value FROM forebay.staged_jobs_id_seq) AND max(id) < 2 ^ 62;
     -- The newcomer is the likelier to be in staging, and a dead job keeps its id.
     FOREACH place IN ARRAY ARRAY['forebay.staged_jobs', 'forebay.in_flight_jobs', 'forebay.scheduled_jobs'] LOOP
@@ -140,7 +124,7 @@ BEGIN
         USING twins, 'forebay.staged_jobs_id_seq'::regclass;
         GET DIAGNOSTICS changed = ROW_COUNT;
         total := total + changed;
-        twins := ARRAY(SELECT id FROM forebay.jobs WHERE id = ANY (twins) GROUP BY id HAVING count(*) > 1);
+        twins := ARRAY(SELECT id FROM forebay.job_rows WHERE id = ANY (twins) GROUP BY id HAVING count(*) > 1);
     END LOOP;
     RETURN total;
 END $$;

@@ -27,22 +27,25 @@ pub(crate) enum Ending {
     Snooze(Duration),
     /// Uncharged, for a day.
     UnknownKind,
+    /// The handler succeeded after `complete_in`. If its row is still there, that did not commit.
+    Unconfirmed,
 }
 
 impl Ending {
     fn name(&self) -> &'static str {
         match self {
-            Self::Retry(..) => "retry",
+            Self::Retry(..) | Self::Unconfirmed => "retry",
             Self::Permanent(_) => "permanent",
             Self::Snooze(_) => "snooze",
             Self::UnknownKind => "unknown_kind",
         }
     }
 
-    fn message(&self) -> &str {
+    pub(crate) fn message(&self) -> &str {
         match self {
             Self::Retry(message, _) | Self::Permanent(message) => message,
-            Self::Snooze(_) => "",
+            Self::Snooze(_) => "snoozed",
+            Self::Unconfirmed => "the transaction given to complete_in did not commit",
             Self::UnknownKind => "no worker on this queue has a handler for this kind",
         }
     }
@@ -51,7 +54,7 @@ impl Ending {
         match self {
             Self::Retry(_, delay) => *delay,
             Self::Snooze(delay) => Some(*delay),
-            Self::Permanent(_) | Self::UnknownKind => None,
+            Self::Permanent(_) | Self::UnknownKind | Self::Unconfirmed => None,
         }
     }
 }
@@ -66,6 +69,7 @@ pub(crate) fn storable(error: &str) -> String {
 pub(crate) enum Fate {
     Scheduled,
     Dead,
+    Cancelled,
     /// The attempt had already ended, so nothing changed.
     LeaseLost,
     /// Another transaction holds the row. The entry must not be acknowledged yet.
@@ -103,6 +107,7 @@ impl Attempts {
             fates[row.try_get::<i64, _>(0)? as usize - 1] = match row.try_get(1)? {
                 "scheduled" => Fate::Scheduled,
                 "dead" => Fate::Dead,
+                "cancelled" => Fate::Cancelled,
                 _ => Fate::Locked,
             };
         }

@@ -20,6 +20,8 @@ pub enum ErrorKind {
     /// A server answered, but is not set up for Forebay: a missing migration, a wrong password.
     /// Trying again will not help until someone mends it.
     Setup,
+    /// The attempt was taken back or cancelled, so it can no longer complete its job.
+    LeaseLost,
     /// Postgres could not be reached, or failed a statement.
     Postgres,
     /// Redis could not be reached, or failed a command.
@@ -76,6 +78,7 @@ impl From<sqlx::Error> for Error {
                 ErrorKind::Setup,
                 format!("Postgres: {cause}; give this role the grants in the manual"),
             ),
+            Some(("FB001", cause)) => (ErrorKind::LeaseLost, cause.to_owned()),
             Some(("22023", cause)) => (ErrorKind::Invalid, cause.to_owned()),
             Some((_, cause)) => (ErrorKind::Postgres, format!("Postgres: {cause}")),
             None => (ErrorKind::Postgres, format!("Postgres: {error}")),

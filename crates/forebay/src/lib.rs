@@ -22,6 +22,8 @@ mod attempts;
 #[cfg(feature = "redis")]
 mod backend;
 #[cfg(feature = "redis")]
+mod cron;
+#[cfg(feature = "redis")]
 mod enqueuer;
 #[cfg(feature = "redis")]
 mod outage;
@@ -39,17 +41,19 @@ mod stream;
 mod worker;
 
 pub use admin::{
-    AttemptError, DeadFilter, DeadJob, QueueChange, QueueSettings, QueueStatus, Status,
+    AttemptError, Cancellation, DeadFilter, DeadJob, FlowRule, JobState, JobStatus, KindPolicy,
+    Limits, QueueChange, QueueSettings, QueueStatus, Scope, Status,
 };
 pub use client::Client;
 pub use database::Database;
 pub use error::{Error, ErrorKind};
-pub use job::{Job, NewJob};
+pub use job::{Backoff, Job, NewJob};
 pub use producer::{Enqueue, Enqueued};
 
 #[cfg(feature = "redis")]
 pub use {
     backend::Backend,
+    cron::{Missed, Schedule, ScheduleStatus},
     enqueuer::{Enqueuer, Health},
-    worker::{Context, Failure, Worker},
+    worker::{Context, Failure, Next, Worker},
 };

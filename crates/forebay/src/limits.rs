@@ -2,11 +2,15 @@
 //!
 //! Postgres aborts the whole transaction on bad input, so Rust refuses it first.
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use crate::error::{Error, Result};
 
 pub(crate) const PAYLOAD_BYTES: usize = 1 << 20;
 pub(crate) const HEADER_BYTES: usize = 16 << 10;
 pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 12;
+
+const LAST_SECOND: Duration = Duration::from_secs(253_402_300_799);
 
 /// As deep as serde_json reads, and far from where Postgres runs out of stack.
 const JSON_DEPTH: usize = 127;
@@ -36,10 +40,38 @@ pub(crate) fn check_name(field: &str, name: &str, longest: usize, marks: &str) -
     )))
 }
 
+pub(crate) fn check_tenant(name: &str) -> Result<()> {
+    match name.len() <= 128 && name != "*" && !name.contains('\0') {
+        true => Ok(()),
+        false => Err(Error::invalid("tenant must be at most 128 bytes, without NUL, and not *")),
+    }
+}
+
+pub(crate) fn check_key(field: &str, key: &str) -> Result<()> {
+    match (1..=256).contains(&key.len()) && !key.contains('\0') {
+        true => Ok(()),
+        false => Err(Error::invalid(format!("{field} must be 1 to 256 bytes, without NUL"))),
+    }
+}
+
+pub(crate) fn seconds(field: &str, span: Duration) -> Result<f64> {
+    match (Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600)).contains(&span) {
+        true => Ok(span.as_secs_f64()),
+        false => Err(Error::invalid(format!("{field} must be from 1 millisecond to 365 days"))),
+    }
+}
+
+pub(crate) fn unix_time(field: &str, time: SystemTime) -> Result<Duration> {
+    // The last second is left out: so far off, Postgres rounds to tens of microseconds.
+    let since = time.duration_since(UNIX_EPOCH).ok().filter(|&since| since <= LAST_SECOND);
+    since.ok_or_else(|| Error::invalid(format!("{field} must be in the years 1970 to 9999")))
+}
+
 /// Checks that jsonb will take `json`, which must be well formed, and print it in `limit` bytes.
-pub(crate) fn check_json(field: &str, json: &str, limit: usize) -> Result<()> {
+/// Returns at least as many as it will.
+pub(crate) fn check_json(field: &str, json: &str, limit: usize) -> Result<usize> {
     match stored_size(json.as_bytes()) {
-        Ok(size) if size <= limit => Ok(()),
+        Ok(size) if size <= limit => Ok(size),
         Ok(size) => Err(Error::invalid(format!(
             "{field} must be at most {limit} bytes of JSON, but is {size}"
         ))),

@@ -8,9 +8,15 @@ use crate::error::{Error, ErrorKind, Result};
 /// Version `n` is at index `n - 1`. Each file records its own version, so any tool can apply it.
 const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0001_jobs.sql"),
-    include_str!("../migrations/0002_enqueue.sql"),
+    include_str!("../migrations/0002_staging.sql"),
     include_str!("../migrations/0003_fail.sql"),
     include_str!("../migrations/0004_queues.sql"),
+    include_str!("../migrations/0005_records.sql"),
+    include_str!("../migrations/0006_enqueue.sql"),
+    include_str!("../migrations/0007_attempts.sql"),
+    include_str!("../migrations/0008_cancel.sql"),
+    include_str!("../migrations/0009_cron.sql"),
+    include_str!("../migrations/0010_flow.sql"),
 ];
 
 impl Client {

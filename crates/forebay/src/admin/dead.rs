@@ -1,13 +1,14 @@
 //! Dead letters: listing them, and giving them another life.
 
 use std::fmt;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use futures_util::TryStreamExt;
 use serde_json::value::RawValue;
 use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, Row};
 
+use super::history::{AttemptError, history, unix_time};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::limits;
@@ -29,20 +30,13 @@ pub struct DeadJob {
 
 impl DeadJob {
     fn from_row(row: &PgRow) -> Result<Self> {
-        let attempts: Vec<i32> = row.try_get("error_attempts")?;
-        let times: Vec<f64> = row.try_get("error_times")?;
-        let messages: Vec<String> = row.try_get("error_messages")?;
-        let errors =
-            attempts.into_iter().zip(times).zip(messages).map(|((attempt, at), message)| {
-                AttemptError { attempt: attempt.unsigned_abs(), at: unix_time(at), message }
-            });
         Ok(Self {
             id: row.try_get("id")?,
             queue: row.try_get("queue")?,
             kind: row.try_get("kind")?,
             payload: row.try_get::<sqlx::types::Json<_>, _>("payload")?.0,
             attempt: row.try_get::<i32, _>("attempt")?.unsigned_abs(),
-            errors: errors.collect(),
+            errors: history(row)?,
             died_at: unix_time(row.try_get("died_at")?),
         })
     }
@@ -90,35 +84,6 @@ impl fmt::Debug for DeadJob {
             .field("id", &self.id)
             .field("kind", &self.kind)
             .finish_non_exhaustive()
-    }
-}
-
-fn unix_time(seconds: f64) -> SystemTime {
-    UNIX_EPOCH + Duration::try_from_secs_f64(seconds).unwrap_or_default()
-}
-
-/// Why one attempt failed.
-#[derive(Clone, Debug)]
-pub struct AttemptError {
-    attempt: u32,
-    at: SystemTime,
-    message: String,
-}
-
-impl AttemptError {
-    /// Which attempt it was, from 1.
-    pub fn attempt(&self) -> u32 {
-        self.attempt
-    }
-
-    /// When it failed.
-    pub fn at(&self) -> SystemTime {
-        self.at
-    }
-
-    /// The error's first 2,000 characters.
-    pub fn message(&self) -> &str {
-        &self.message
     }
 }
 
@@ -183,16 +148,17 @@ impl Client {
             }
             let job = DeadJob::from_row(&row)?;
             bytes += job.payload.get().len()
-                + job.errors.iter().map(|error| error.message.len()).sum::<usize>();
+                + job.errors.iter().map(|error| error.message().len()).sum::<usize>();
             jobs.push(job);
         }
         Ok(jobs)
     }
 
-    /// Stages these dead jobs again, with their ids, their errors and a full set of attempts.
-    /// Returns the ids of those that were dead.
+    /// Stages these dead jobs again, with their ids, their errors, a full set of attempts and no
+    /// deadline. Returns the ids of those staged: one whose unique key another job has taken
+    /// meanwhile stays dead.
     pub async fn retry_dead(&self, connection: &mut PgConnection, ids: &[i64]) -> Result<Vec<i64>> {
-        let retry = self.schema.sql(include_str!("retry_dead.sql"));
+        let retry = self.schema.sql("SELECT forebay.retry_dead(VARIADIC $1)");
         Ok(sqlx::query_scalar(retry).bind(ids).fetch_all(connection).await?)
     }
 }

@@ -1,9 +1,21 @@
 //! Looking at queues and mending them. All of it is SQL, so it works while Redis is down.
 
+mod cancel;
 mod dead;
+mod flow;
+mod history;
+mod job;
+mod kind;
 mod queue;
 mod status;
 
-pub use dead::{AttemptError, DeadFilter, DeadJob};
+pub use cancel::Cancellation;
+pub use dead::{DeadFilter, DeadJob};
+pub use flow::{FlowRule, Limits, Scope};
+pub use history::AttemptError;
+#[cfg(feature = "redis")]
+pub(crate) use history::unix_time;
+pub use job::{JobState, JobStatus};
+pub use kind::KindPolicy;
 pub use queue::{QueueChange, QueueSettings};
 pub use status::{QueueStatus, Status};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use sqlx::PgConnection;
+use sqlx::postgres::PgRow;
+use sqlx::{PgConnection, Row};
 
 use crate::client::Client;
 use crate::error::Result;
@@ -14,15 +15,17 @@ pub struct QueueSettings {
     lease: Duration,
     window: u64,
     window_bytes: u64,
+    dead_blocks_key: bool,
 }
 
 impl QueueSettings {
-    pub(crate) fn from_columns(lease_seconds: f64, window: i32, window_bytes: i64) -> Self {
-        Self {
-            lease: Duration::try_from_secs_f64(lease_seconds).unwrap_or_default(),
-            window: window.unsigned_abs().into(),
-            window_bytes: window_bytes.unsigned_abs(),
-        }
+    pub(crate) fn from_row(row: &PgRow) -> Result<Self> {
+        Ok(Self {
+            lease: Duration::try_from_secs_f64(row.try_get("lease_seconds")?).unwrap_or_default(),
+            window: row.try_get::<i32, _>("window_jobs")?.unsigned_abs().into(),
+            window_bytes: row.try_get::<i64, _>("window_bytes")?.unsigned_abs(),
+            dead_blocks_key: row.try_get("dead_blocks_key")?,
+        })
     }
 
     /// How long a worker may be silent before its job is taken back.
@@ -39,6 +42,11 @@ impl QueueSettings {
     pub fn window_bytes(&self) -> u64 {
         self.window_bytes
     }
+
+    /// Whether a dead job holds up the later jobs of its order key until it is retried or removed.
+    pub fn dead_blocks_key(&self) -> bool {
+        self.dead_blocks_key
+    }
 }
 
 /// The settings to change with [`Client::set_queue`]. The others keep their values.
@@ -48,6 +56,7 @@ pub struct QueueChange {
     lease: Option<Duration>,
     window: Option<u64>,
     window_bytes: Option<u64>,
+    dead_blocks_key: Option<bool>,
 }
 
 impl QueueChange {
@@ -70,10 +79,15 @@ impl QueueChange {
     pub fn window_bytes(self, bytes: u64) -> Self {
         Self { window_bytes: Some(bytes), ..self }
     }
+
+    /// False by default. See [`QueueSettings::dead_blocks_key`].
+    pub fn dead_blocks_key(self, blocks: bool) -> Self {
+        Self { dead_blocks_key: Some(blocks), ..self }
+    }
 }
 
 impl Client {
-    /// Changes a queue's settings, and returns all of them. They apply about a second after the
+    /// Changes a queue's settings, and returns all of them. They apply a moment after the
     /// commit. A value out of range is refused by Postgres, which aborts an open transaction.
     pub async fn set_queue(
         &self,
@@ -85,19 +99,30 @@ impl Client {
         // Saturating, so that the function's own check gives the message.
         let bigint = |n: u64| i64::try_from(n).unwrap_or(i64::MAX);
         sqlx::query(
-            self.schema.sql("SELECT forebay.set_queue($1, make_interval(secs => $2), $3, $4)"),
+            self.schema.sql("SELECT forebay.set_queue($1, make_interval(secs => $2), $3, $4, $5)"),
         )
         .bind(queue)
         .bind(change.lease.map(|lease| lease.as_secs_f64().min(1e9)))
         .bind(change.window.map(bigint))
         .bind(change.window_bytes.map(bigint))
+        .bind(change.dead_blocks_key)
         .execute(&mut *connection)
         .await?;
-        let read = "SELECT extract(epoch FROM lease)::float8, window_jobs, window_bytes \
+        let settings = self.queue_settings(connection, queue).await?;
+        Ok(settings.ok_or(sqlx::Error::RowNotFound)?)
+    }
+
+    /// A queue's settings, or `None` if it has had neither a job nor a setting.
+    pub async fn queue_settings(
+        &self,
+        connection: &mut PgConnection,
+        queue: &str,
+    ) -> Result<Option<QueueSettings>> {
+        limits::check_queue(queue)?;
+        let read = "SELECT *, extract(epoch FROM lease)::float8 AS lease_seconds \
                     FROM forebay.queues WHERE queue = $1";
-        let (lease, window, window_bytes) =
-            sqlx::query_as(self.schema.sql(read)).bind(queue).fetch_one(connection).await?;
-        Ok(QueueSettings::from_columns(lease, window, window_bytes))
+        let row = sqlx::query(self.schema.sql(read)).bind(queue).fetch_optional(connection).await?;
+        row.as_ref().map(QueueSettings::from_row).transpose()
     }
 
     /// Has the enqueuer rebuild a queue's stream from Postgres, or every stream for `None`, and

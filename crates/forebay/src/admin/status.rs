@@ -34,11 +34,24 @@ pub struct QueueStatus {
     scheduled: u64,
     in_flight: u64,
     dead: u64,
+    completed: u64,
     oldest_age: Option<Duration>,
-    /// The lowest staged xid and the earliest scheduled time, in Unix microseconds. They show the
-    /// enqueuer what its cursors have passed over.
     #[cfg(feature = "redis")]
-    pub(crate) first_waiting: (Option<i64>, Option<i64>),
+    pub(crate) first: First,
+}
+
+/// The first waiting rows of each sort, which show the enqueuer what its cursors have passed over.
+#[cfg(feature = "redis")]
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct First {
+    /// Of the jobs with neither a priority, a tenant nor an order key.
+    pub(crate) plain_xid: Option<i64>,
+    /// Of those with a priority or a tenant, and no order key.
+    pub(crate) laned_xid: Option<i64>,
+    /// In Unix microseconds.
+    pub(crate) scheduled: Option<i64>,
+    pub(crate) has_keys: bool,
+    pub(crate) has_expired: bool,
 }
 
 impl QueueStatus {
@@ -67,6 +80,11 @@ impl QueueStatus {
         self.dead
     }
 
+    /// All the jobs that it has ever completed.
+    pub fn completed(&self) -> u64 {
+        self.completed
+    }
+
     /// How long ago the oldest unfinished job became due, if any is due.
     pub fn oldest_age(&self) -> Option<Duration> {
         self.oldest_age
@@ -76,7 +94,7 @@ impl QueueStatus {
 impl Client {
     /// Who leads, and how many jobs each queue has in each state. It reads every job's row.
     pub async fn status(&self, connection: &mut PgConnection) -> Result<Status> {
-        let leader = self.schema.sql(include_str!("leader.sql"));
+        let leader = self.schema.sql("SELECT name FROM forebay.leader");
         let leader = sqlx::query_scalar(leader).fetch_optional(&mut *connection).await?;
         Ok(Status { leader, queues: self.count_jobs(connection).await? })
     }
@@ -98,10 +116,17 @@ impl Client {
                     scheduled: count("scheduled")?,
                     in_flight: count("in_flight")?,
                     dead: count("dead")?,
+                    completed: count("completed")?,
                     // Negative, and so none, if the earliest job is not yet due.
                     oldest_age: age.and_then(|age| Duration::try_from_secs_f64(age).ok()),
                     #[cfg(feature = "redis")]
-                    first_waiting: (row.try_get("first_xid")?, row.try_get("first_scheduled")?),
+                    first: First {
+                        plain_xid: row.try_get("plain_xid")?,
+                        laned_xid: row.try_get("laned_xid")?,
+                        scheduled: row.try_get("first_scheduled")?,
+                        has_keys: row.try_get("has_keys")?,
+                        has_expired: row.try_get("has_expired")?,
+                    },
                 })
             })
             .collect()

@@ -1,14 +1,18 @@
 //! Counts every queue's jobs now and then, on a connection of its own.
 //!
 //! The counts feed the gauges. They are also the full sweep: they show any row that lies behind a
-//! cursor, as rows restored from a dump can.
+//! cursor, as rows restored from a dump can, and any that expired while it waited.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use sqlx::Row;
 use tokio::time::Instant;
 
-use super::queue::Queue;
+use super::arrivals::Arrivals;
+use super::cursor::Position;
+use super::flow::LaneId;
+use super::queue::{BATCH_JOBS, Queue};
 use super::schedule::Schedule;
 use crate::admin::QueueStatus;
 use crate::database::Database;
@@ -32,13 +36,17 @@ pub(super) struct Census {
     limit: Duration,
     latest: Vec<QueueStatus>,
     published: Instant,
+    /// Staged jobs that were found past their deadline.
+    pub(super) expired: Vec<i64>,
 }
 
 /// One finished census, with where the cursors were when it began.
 pub(super) struct Count {
-    result: Result<(Session, Vec<QueueStatus>)>,
+    result: Result<(Session, Vec<QueueStatus>, Vec<i64>)>,
     took: Duration,
-    cursors: Vec<(Arc<str>, i64)>,
+    /// For each queue, the floors of its plain lane and of its others.
+    cursors: Vec<(i64, i64)>,
+    arrivals_floor: i64,
     schedule_floor: i64,
 }
 
@@ -53,6 +61,7 @@ impl Census {
             limit: SHORTEST_LIMIT,
             latest: Vec::new(),
             published: now,
+            expired: Vec::new(),
         }
     }
 
@@ -61,27 +70,31 @@ impl Census {
         &mut self,
         queues: &[Queue],
         schedule: &Schedule,
+        arrivals: &Arrivals,
     ) -> Option<impl Future<Output = Count> + use<>> {
         if self.published.elapsed() >= PUBLISH_EVERY {
             self.publish(1.0);
         }
         self.next_at.take_if(|at| *at <= Instant::now())?;
-        let cursors = queues
-            .iter()
-            .map(|queue| (queue.stream.queue.clone(), queue.cursor.position().xid))
-            .collect();
+        let cursors = queues.iter().map(|queue| queue.flow.lanes.floors()).collect();
         let (database, session, limit) = (self.database.clone(), self.session.take(), self.limit);
-        let schedule_floor = schedule.floor();
+        let (schedule_floor, arrivals_floor) = (schedule.floor(), arrivals.floor());
         Some(async move {
             let started = Instant::now();
             let result = count(&database, session, limit).await;
-            Count { result, took: started.elapsed(), cursors, schedule_floor }
+            Count { result, took: started.elapsed(), cursors, schedule_floor, arrivals_floor }
         })
     }
 
-    pub(super) fn finish(&mut self, count: Count, queues: &mut [Queue], schedule: &mut Schedule) {
+    pub(super) fn finish(
+        &mut self,
+        count: Count,
+        queues: &mut [Queue],
+        schedule: &mut Schedule,
+        arrivals: &mut Arrivals,
+    ) {
         self.limit = (count.took * 4).clamp(SHORTEST_LIMIT, LONGEST_REST);
-        let (session, counts) = match count.result {
+        let (session, counts, expired) = match count.result {
             Ok(result) => result,
             Err(error) => {
                 self.next_at = Some(Instant::now() + count.took);
@@ -90,19 +103,26 @@ impl Census {
         };
         self.outage.over();
         self.next_at = Some(Instant::now() + (count.took * REST).min(LONGEST_REST));
-        (self.session, self.latest) = (Some(session), counts);
+        (self.session, self.latest, self.expired) = (Some(session), counts, expired);
         self.publish(1.0);
 
-        for (queue, (name, cursor)) in queues.iter_mut().zip(count.cursors) {
-            let found = self.latest.binary_search_by(|status| status.name().cmp(&name));
-            if let Some(xid) =
-                found.ok().and_then(|i| self.latest[i].first_waiting.0).filter(|&xid| xid < cursor)
+        for (queue, (plain, others)) in queues.iter_mut().zip(count.cursors) {
+            let found =
+                self.latest.binary_search_by(|status| status.name().cmp(&queue.stream.queue));
+            let Ok(first) = found.map(|i| self.latest[i].first) else { continue };
+            if let Some(xid) = first.plain_xid.filter(|&xid| xid < plain) {
+                queue.flow.lanes.rewind(&LaneId::default(), Position::before(xid));
+                queue.flow.stir();
+            }
+            if let Some(xid) = first.laned_xid.filter(|&xid| xid < others.min(count.arrivals_floor))
             {
-                queue.cursor.rewind(xid);
-                queue.wake();
+                arrivals.rewind(Position::before(xid));
+            }
+            if first.has_keys {
+                queue.sweep.note_waiting(&mut queue.flow.lanes);
             }
         }
-        let earliest = self.latest.iter().filter_map(|status| status.first_waiting.1).min();
+        let earliest = self.latest.iter().filter_map(|status| status.first.scheduled).min();
         if earliest.is_some_and(|time| time < count.schedule_floor) {
             schedule.expect(earliest);
         }
@@ -139,7 +159,7 @@ async fn count(
     database: &Database,
     session: Option<Session>,
     limit: Duration,
-) -> Result<(Session, Vec<QueueStatus>)> {
+) -> Result<(Session, Vec<QueueStatus>, Vec<i64>)> {
     let mut session = match session {
         Some(session) => session,
         None => {
@@ -150,5 +170,11 @@ async fn count(
     };
     let mut counts = within(limit, database.client().count_jobs(&mut session.connection)).await?;
     counts.sort_by(|a, b| a.name().cmp(b.name()));
-    Ok((session, counts))
+    let mut expired = Vec::new();
+    if counts.iter().any(|status| status.first.has_expired) {
+        let find = "SELECT ARRAY(SELECT id FROM forebay.staged_jobs WHERE forebay.deadline(options) <= now() LIMIT $1)";
+        session.limit = limit;
+        expired = session.row(session.query(find).bind(BATCH_JOBS as i64)).await?.try_get(0)?;
+    }
+    Ok((session, counts, expired))
 }

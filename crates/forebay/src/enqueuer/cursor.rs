@@ -1,4 +1,4 @@
-//! Where the next scan of a queue's staged jobs begins.
+//! Where the next scan of some staged jobs begins.
 //!
 //! A long transaction anywhere keeps deleted rows in the index, so a scan from the head gets ever
 //! slower. The cursor's promise: every row behind it has been taken, or belongs to a transaction
@@ -28,13 +28,21 @@ impl Cursor {
         Self { at: Position::before(i64::MIN), skipped_from: None }
     }
 
+    pub(super) fn at_end() -> Self {
+        Self { at: Position::before(i64::MAX), skipped_from: None }
+    }
+
+    pub(super) fn has_skipped(&self) -> bool {
+        self.skipped_from.is_some()
+    }
+
     pub(super) fn position(&self) -> Position {
         self.at
     }
 
     /// Goes back for the rows of a transaction that has ended since it was passed.
-    pub(super) fn rewind(&mut self, xid: i64) {
-        self.at = self.at.min(Position::before(xid));
+    pub(super) fn rewind(&mut self, to: Position) {
+        self.at = self.at.min(to);
     }
 
     /// Moves past `last`, or past every visible row for `None`. `xmax` is that of the scan's
@@ -123,7 +131,7 @@ mod tests {
             if let Some(&ended) =
                 self.open_at_last_scan.iter().filter(|xid| !open.contains(xid)).min()
             {
-                self.cursor.rewind(ended);
+                self.cursor.rewind(Position::before(ended));
             }
             self.open_at_last_scan = open;
             let at = self.cursor.position();

@@ -4,6 +4,7 @@
 //! serialises commits, so once rings come fast it lets the key go and polls instead.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sqlx::Row;
@@ -80,6 +81,11 @@ impl Doorbell {
             (self.polled, self.poll) = (now, (self.poll * 2).min(SLOWEST_POLL));
         }
         Ok(due)
+    }
+
+    /// Whether settings have changed since the last call.
+    pub(super) fn take_settings(&self) -> bool {
+        self.ear.settings.swap(false, Ordering::AcqRel)
     }
 
     /// New jobs were found and moved in this time, so more are likely.

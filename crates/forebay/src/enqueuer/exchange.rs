@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::redis::{Redis, refused_with};
-use crate::stream::{Batch, Checked, Look, Stream};
+use crate::stream::{Batch, Checked, Look, Recalled, Stream, Wanted};
 
 /// The calls to make, in this order.
 pub(super) struct Exchange {
@@ -17,6 +17,7 @@ pub(super) struct Exchange {
     /// Before the append, which may be counting on the room.
     pub(super) free: Option<Free>,
     pub(super) append: Option<Batch>,
+    pub(super) wanted: Option<Vec<Wanted>>,
     pub(super) look: bool,
     pub(super) horizon: i64,
 }
@@ -30,6 +31,7 @@ pub(super) struct Report {
     /// The seq at which the stream ends.
     pub(super) last: i64,
     pub(super) look: Option<Look>,
+    pub(super) recalled: Option<Recalled>,
     /// Redis is out of memory, and refused the append.
     pub(super) full: Option<Error>,
 }
@@ -47,7 +49,7 @@ macro_rules! intact {
 impl Exchange {
     pub(super) async fn run(self, redis: Redis) -> Result<Checked<Report>> {
         let Self { stream, epoch, lease, .. } = self;
-        let mut report = Report { last: 0, look: None, full: None };
+        let mut report = Report { last: 0, look: None, recalled: None, full: None };
         if let Some((seen, origin)) = self.replace {
             stream.replace(&redis, epoch, lease, seen, origin).await?;
             tracing::trace!(target: "forebay::step", step = "replaced");
@@ -64,7 +66,10 @@ impl Exchange {
             }
             tracing::trace!(target: "forebay::step", step = "appended");
         }
-        if self.look || report.full.is_some() {
+        if let Some(wanted) = self.wanted {
+            report.recalled = Some(intact!(stream.withdraw(&redis, epoch, &wanted).await?));
+        }
+        if self.look || report.full.is_some() || report.recalled.is_some() {
             let look = intact!(stream.look(&redis, epoch, lease, self.horizon).await?);
             (report.last, report.look) = (look.last, Some(look));
         }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::exchange::{Exchange, Free, Report};
 use super::queue::BATCH_BYTES;
 use crate::outage::Backoff;
-use crate::stream::{Batch, Broken, Look, Stream};
+use crate::stream::{Batch, Broken, Look, Stream, Wanted};
 
 /// XACK cannot ring, so a stream with entries is looked at on a timer between these two.
 const FASTEST_LOOK: Duration = Duration::from_millis(2);
@@ -18,6 +18,18 @@ const SLOWEST_LOOK: Duration = Duration::from_millis(250);
 const UNHURRIED_LOOK: Duration = Duration::from_millis(20);
 const EMPTY_LOOK: Duration = Duration::from_secs(30);
 const FULL_WAIT: Duration = Duration::from_millis(250);
+
+/// Why a stream is looked at soon.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Haste {
+    None,
+    /// Jobs wait for room in the window.
+    Backlog,
+    /// Jobs wait for others to be read or to end, of which there may be very few.
+    Gated,
+    /// And workers have just read all that there was.
+    Starving,
+}
 
 enum State {
     /// Not checked yet, or a call failed and may or may not have run.
@@ -37,6 +49,9 @@ pub(super) struct Feed {
     tail: i64,
     outbox: Option<Batch>,
     free: Option<Free>,
+    wanted: Vec<Wanted>,
+    /// The running exchange asks for entries back.
+    is_recalling: bool,
     /// The size of the running exchange's batch, if an exchange is running.
     running: Option<usize>,
     /// The most bytes in a batch that is sent again. Redis counts a batch as used memory before it
@@ -61,6 +76,8 @@ impl Feed {
             tail: 0,
             outbox: None,
             free: None,
+            wanted: Vec::new(),
+            is_recalling: false,
             running: None,
             reload_bytes: BATCH_BYTES,
             backoff: Backoff::new(),
@@ -96,14 +113,31 @@ impl Feed {
     }
 
     /// Queues a batch that starts at [`tail`](Self::tail).
-    pub(super) fn send(&mut self, batch: Batch, hurried: bool) {
-        let soon = if hurried { FASTEST_LOOK } else { UNHURRIED_LOOK };
+    pub(super) fn send(&mut self, batch: Batch) {
         if self.look_every == EMPTY_LOOK {
-            (self.look_every, self.looked) = (soon, Instant::now());
-            self.look_at = self.look_at.min(self.looked + soon);
+            (self.look_every, self.looked) = (UNHURRIED_LOOK, Instant::now());
+            self.look_at = self.look_at.min(self.looked + UNHURRIED_LOOK);
         }
         self.tail = batch.last;
         self.outbox = Some(batch);
+    }
+
+    /// Jobs wait for those in the stream: `closely`, if not just for the room.
+    pub(super) fn hurry(&mut self, closely: bool) {
+        let is_first_batch = self.horizon == self.outbox.as_ref().map_or(-1, |batch| batch.after);
+        if is_first_batch {
+            self.look_every = FASTEST_LOOK;
+        }
+        if is_first_batch || (closely && self.look_every != EMPTY_LOOK) {
+            self.look_at = self.look_at.min(Instant::now() + self.look_every.min(UNHURRIED_LOOK));
+        }
+    }
+
+    /// Asks for these entries back, unless it is asking already.
+    pub(super) fn recall(&mut self, wanted: Vec<Wanted>) {
+        if self.is_sound() && !self.is_recalling && self.wanted.is_empty() {
+            self.wanted = wanted;
+        }
     }
 
     /// Frees the entries before `keep_from`, and the `settled` ones after it.
@@ -147,7 +181,12 @@ impl Feed {
         match self.state {
             _ if self.running.is_some() => None,
             State::Broken(_) => None,
-            State::Sound if self.is_sound() && self.outbox.is_none() && self.free.is_none() => {
+            State::Sound
+                if self.is_sound()
+                    && self.outbox.is_none()
+                    && self.free.is_none()
+                    && self.wanted.is_empty() =>
+            {
                 Some(self.look_at)
             }
             _ => Some(self.retry_at),
@@ -163,6 +202,9 @@ impl Feed {
     ) -> Exchange {
         let sound = self.is_sound();
         let append = self.outbox.take().filter(|_| sound);
+        let wanted =
+            Some(std::mem::take(&mut self.wanted)).filter(|list| sound && !list.is_empty());
+        self.is_recalling = wanted.is_some();
         self.running = Some(append.as_ref().map_or(0, Batch::bytes));
         Exchange {
             stream: stream.clone(),
@@ -180,6 +222,7 @@ impl Feed {
             // If this call fails, entries behind a slow job stay until that job has ended too.
             free: self.free.take(),
             append,
+            wanted,
             look: !sound || Instant::now() >= self.look_at,
             horizon: self.horizon,
         }
@@ -191,7 +234,7 @@ impl Feed {
             Some(_) => (sent / 2).clamp(1, BATCH_BYTES),
             None => (self.reload_bytes + sent / 4).min(BATCH_BYTES),
         };
-        self.state = State::Sound;
+        (self.state, self.is_recalling) = (State::Sound, false);
         self.backoff.reset();
         // Otherwise Redis was rewound, or is full, or already had them. Postgres fills the gap.
         if self.outbox.as_ref().is_none_or(|batch| batch.after != report.last) {
@@ -219,16 +262,18 @@ impl Feed {
 
     /// Times the next look for when a quarter of the `left` entries should be done, going by the
     /// `done` since the last one.
-    pub(super) fn pace(&mut self, look: &Look, done: usize, left: usize, hurried: bool) {
+    pub(super) fn pace(&mut self, look: &Look, done: usize, left: usize, haste: Haste) {
         let now = Instant::now();
-        let slower = (self.look_every * 2).min(SLOWEST_LOOK);
+        let slowest = if haste == Haste::Gated { UNHURRIED_LOOK } else { SLOWEST_LOOK };
+        let slower = (self.look_every * 2).min(slowest);
         let every = match done {
+            _ if haste == Haste::Starving => FASTEST_LOOK,
             0 => slower,
             _ => (now - self.looked).mul_f64((left / 4).max(1) as f64 / done as f64).min(slower),
         };
         self.look_every = match left == 0 && look.is_drained() {
             true => EMPTY_LOOK,
-            false => every.max(if hurried { FASTEST_LOOK } else { UNHURRIED_LOOK }),
+            false => every.max(if haste == Haste::None { UNHURRIED_LOOK } else { FASTEST_LOOK }),
         };
         (self.looked, self.look_at, self.horizon) = (now, now + self.look_every, look.delivered);
     }

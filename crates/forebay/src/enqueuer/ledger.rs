@@ -38,6 +38,11 @@ impl Ledger {
         self.runs.iter().cloned().flatten().zip(self.sizes.iter().copied())
     }
 
+    pub(super) fn count_after(&self, seq: i64) -> usize {
+        let later = self.runs.iter().rev().take_while(|run| run.end > seq);
+        later.map(|run| (run.end - run.start.max(seq + 1)) as usize).sum()
+    }
+
     /// `seq` must be above all the others.
     pub(super) fn push(&mut self, seq: i64, size: u32) {
         match self.runs.back_mut() {
@@ -120,6 +125,7 @@ mod tests {
                 model.retain(|seq, _| !seqs.contains(seq));
                 ledger.remove(&Vec::from_iter(seqs));
                 assert_eq!(Vec::from_iter(ledger.iter()), Vec::from_iter(model.clone()));
+                assert_eq!(ledger.count_after(40), model.range(41..).count());
                 assert_eq!(ledger.bytes(), model.values().map(|&size| u64::from(size)).sum::<u64>());
                 assert_eq!((ledger.first(), ledger.last()), (model.keys().min().copied(), model.keys().max().copied()));
             }

@@ -23,6 +23,8 @@ const LIMIT: Duration = Duration::from_secs(3);
 pub(super) struct Ear {
     rings: AtomicU64,
     listening: AtomicBool,
+    /// A ring has said that settings changed.
+    pub(super) settings: AtomicBool,
     pub(super) heard: Notify,
 }
 
@@ -77,7 +79,10 @@ async fn hear(database: &Database, ear: &Ear, outage: &Outage) -> Result<Infalli
     loop {
         tokio::select! {
             received = listener.try_recv() => match received? {
-                Some(_) => ear.ring(),
+                Some(news) => {
+                    ear.settings.fetch_or(news.payload() == "settings", Ordering::AcqRel);
+                    ear.ring();
+                }
                 None => return Err(Error::new(ErrorKind::Postgres, "Postgres closed the listening connection")),
             },
             _ = ping.tick() => {

@@ -1,25 +1,33 @@
 //! The enqueuer: one leader moves committed jobs from Postgres to Redis, and settles them.
 //!
-//! `lead` wins the lock, and `term` is the loop that runs while it is held. Its steps are `admit`,
-//! `resend`, `settle` and `schedule`, all on the lock's connection. They change each `queue`, whose
+//! `lead` wins the lock, and `term` is the loop that runs while it is held. Its steps are `admit`
+//! (with `arrivals`, `order` and `depart`), `resend`, `settle`, `recall`, `schedule` and `ticks`, all
+//! on the lock's connection. They change each `queue`, whose `flow` decides what may go, and whose
 //! `feed` talks to Redis in the background.
 
 mod admit;
+mod arrivals;
 mod census;
 mod cursor;
+mod depart;
 mod doorbell;
 mod exchange;
 mod feed;
+mod flow;
 mod health;
 mod lead;
 mod ledger;
 mod listen;
+mod order;
 mod queue;
+mod recall;
 mod resend;
 mod schedule;
 mod settle;
+mod share;
 mod takeover;
 mod term;
+mod ticks;
 mod tid;
 
 use crate::backend::Backend;

@@ -1,18 +1,22 @@
 //! One queue as the leader sees it, and when each step has work to do for it.
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 use tokio::time::Instant;
 
-use super::cursor::Cursor;
-use super::feed::Feed;
+use super::feed::{Feed, Haste};
+use super::flow::{Flow, Load};
 use super::ledger::Ledger;
+use super::order::Sweep;
+use super::recall::TAKE_BACK_EVERY;
 use crate::admin::QueueSettings;
 use crate::error::Result;
 use crate::reclaim::Grace;
-use crate::stream::{Batch, EntryId, Fields, Look, Stream};
+use crate::stream::{Batch, EntryId, Fields, Look, Recalled, Stream, Terms};
 
 /// The most jobs in one batch for one queue.
 pub(super) const BATCH_JOBS: usize = 2000;
@@ -23,6 +27,9 @@ const SETTLE_JOBS: usize = 20_000;
 /// How soon rows that another transaction had locked are tried again.
 pub(super) const LOCKED_WAIT: Duration = Duration::from_millis(500);
 
+/// In seconds, for the kinds that have one.
+pub(super) type Timeouts = HashMap<String, f64>;
+
 pub(super) struct Queue {
     pub(super) stream: Stream,
     pub(super) settings: QueueSettings,
@@ -30,8 +37,12 @@ pub(super) struct Queue {
     pub(super) epoch: i64,
     pub(super) feed: Feed,
 
-    pub(super) cursor: Cursor,
-    pub(super) backlog: Backlog,
+    pub(super) flow: Flow,
+    /// Of the rules in `flow`.
+    pub(super) revision: i64,
+    /// The size of a job that waits for room in the window.
+    pub(super) needs_bytes: u64,
+    pub(super) sweep: Sweep,
     pub(super) revisit_at: Option<Instant>,
 
     /// The in-flight rows of this epoch.
@@ -43,20 +54,13 @@ pub(super) struct Queue {
     pub(super) strays_at: Instant,
     pub(super) resend_at: Instant,
 
+    /// The seqs that are still to be marked as wanted back.
+    pub(super) take_back: Option<Range<i64>>,
+    surplus_at: Instant,
+    pub(super) recalled: Recalled,
+
     pub(super) grace: Grace,
     pub(super) reclaiming: bool,
-}
-
-/// What is known of a queue's staged jobs.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Backlog {
-    None,
-    Maybe,
-    /// The last scan left some. The next one reads `ask` rows, and its first job has `size` bytes.
-    Some {
-        ask: usize,
-        size: u64,
-    },
 }
 
 impl Queue {
@@ -67,14 +71,19 @@ impl Queue {
             settings,
             epoch,
             feed: Feed::new(),
-            cursor: Cursor::new(),
-            backlog: Backlog::Maybe,
+            flow: Flow::new(now),
+            revision: 0,
+            needs_bytes: 0,
+            sweep: Sweep::default(),
             revisit_at: None,
             ledger: Ledger::default(),
             done: Vec::new(),
             strays: Ledger::default(),
             strays_at: now,
             resend_at: now,
+            take_back: None,
+            surplus_at: now,
+            recalled: Recalled::default(),
             grace: Grace::default(),
             reclaiming: false,
         }
@@ -82,13 +91,33 @@ impl Queue {
 
     /// It may have new jobs.
     pub(super) fn wake(&mut self) {
-        if self.backlog == Backlog::None {
-            self.backlog = Backlog::Maybe;
-        }
+        self.flow.lanes.wake();
+        self.flow.stir();
     }
 
     pub(super) fn is_hurried(&self) -> bool {
-        matches!(self.backlog, Backlog::Some { .. })
+        self.flow.lanes.has_backlog()
+    }
+
+    pub(super) fn load(&self) -> Load {
+        self.load_after(self.flow.flight.delivered())
+    }
+
+    fn load_after(&self, delivered: i64) -> Load {
+        let in_flight = self.ledger.len() + self.strays.len();
+        Load { in_flight, undelivered: self.ledger.count_after(delivered) }
+    }
+
+    /// These ascending rows have left flight.
+    pub(super) fn forget(&mut self, seqs: &[i64]) {
+        self.ledger.remove(seqs);
+        self.flow.release(seqs);
+    }
+
+    /// Wants back every entry that is unread, so that it is admitted afresh.
+    pub(super) fn take_all_back(&mut self) {
+        self.take_back = self.ledger.last().map(|last| self.flow.flight.delivered() + 1..last + 1);
+        self.surplus_at = Instant::now() + TAKE_BACK_EVERY;
     }
 
     /// The jobs and bytes that its window still has room for.
@@ -106,12 +135,10 @@ impl Queue {
 
     pub(super) fn admit_at(&self) -> Option<Instant> {
         let (jobs, bytes) = self.room();
-        let fits = match self.backlog {
-            Backlog::None => false,
-            Backlog::Maybe => jobs > 0,
-            Backlog::Some { size, .. } => jobs > 0 && size <= bytes,
-        };
-        self.feed.accepts_at().filter(|_| fits && !self.has_unsent_rows())
+        let fits = jobs > 0 && self.needs_bytes <= bytes && !self.has_unsent_rows();
+        // Jobs on their way back go before any that are newer.
+        let is_ready = fits && self.take_back.is_none() && self.recalled.withdrawn.is_empty();
+        Some(self.feed.accepts_at().filter(|_| is_ready)?.max(self.flow.plan_at()?))
     }
 
     pub(super) fn reload_at(&self) -> Option<Instant> {
@@ -129,31 +156,44 @@ impl Queue {
     /// When any step next has work for it. `can_batch` is whether there is memory for a batch.
     pub(super) fn due_at(&self, can_batch: bool) -> Option<Instant> {
         let batches = [self.admit_at(), self.reload_at()].map(|at| at.filter(|_| can_batch));
-        let settle = (!self.done.is_empty()).then(Instant::now);
-        let others =
-            [self.feed.due_at(), self.new_epoch_at(), self.renumber_at(), self.revisit_at, settle];
+        let has_news =
+            !self.done.is_empty() || !self.recalled.is_empty() || self.take_back.is_some();
+        let others = [
+            self.feed.due_at(),
+            self.new_epoch_at(),
+            self.renumber_at(),
+            self.revisit_at,
+            self.sweep.due_at,
+            has_news.then(Instant::now),
+        ];
         batches.into_iter().chain(others).flatten().min()
     }
 
     /// Queues rows for Redis. They are ascending, with the columns of `move.sql`.
     /// Returns each one's seq and size.
-    pub(super) fn send(&mut self, rows: &[PgRow]) -> Result<Vec<(i64, u32)>> {
+    pub(super) fn send(&mut self, rows: &[PgRow], timeouts: &Timeouts) -> Result<Vec<(i64, u32)>> {
         let (mut batch, mut sent) = (Batch::new(self.feed.tail()), Vec::with_capacity(rows.len()));
         for row in rows {
             let seq = row.try_get_unchecked(0)?;
+            let (kind, options): (&str, Option<&str>) =
+                (row.try_get_unchecked(2)?, row.try_get_unchecked(7)?);
+            let mut terms: Terms =
+                options.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+            terms.timeout = terms.timeout.or_else(|| timeouts.get(kind).copied());
             let job = Fields {
                 id: row.try_get_unchecked(1)?,
-                kind: row.try_get_unchecked(2)?,
+                kind,
                 attempt: row.try_get_unchecked(3)?,
                 max_attempts: row.try_get_unchecked(4)?,
                 payload: row.try_get_unchecked(5)?,
                 headers: row.try_get_unchecked(6)?,
+                terms,
             };
             batch.push(EntryId { epoch: self.epoch, seq }, &job);
             sent.push((seq, (job.payload.len() + job.headers.map_or(0, str::len)) as u32));
         }
         if !sent.is_empty() {
-            self.feed.send(batch, self.is_hurried());
+            self.feed.send(batch);
         }
         Ok(sent)
     }
@@ -162,12 +202,18 @@ impl Queue {
     pub(super) fn saw(&mut self, look: &Look) {
         let seqs = self.ledger.iter().map(|(seq, _)| seq).take_while(|&seq| seq <= look.through);
         self.done = seqs.filter(|&seq| look.is_acknowledged(seq)).take(SETTLE_JOBS).collect();
-        self.feed.pace(
-            look,
-            self.done.len(),
-            self.ledger.len() - self.done.len(),
-            self.is_hurried(),
-        );
+        let (load, now) = (self.load_after(look.delivered), Instant::now());
+        let read = self.flow.saw(look.delivered, self.load(), load, now);
+        if now >= self.surplus_at && self.flow.has_surplus(load, now) {
+            self.take_all_back();
+        }
+        let haste = match (self.flow.is_waiting(), self.is_hurried()) {
+            (true, _) if read > 0 && load.undelivered == 0 => Haste::Starving,
+            (true, _) => Haste::Gated,
+            (false, true) => Haste::Backlog,
+            (false, false) => Haste::None,
+        };
+        self.feed.pace(look, self.done.len(), self.ledger.len() - self.done.len(), haste);
 
         // Entries that have no row: a leader stopped before freeing them, or Redis was rewound.
         let keep_from = self.keep_from();

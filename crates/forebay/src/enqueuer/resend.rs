@@ -26,7 +26,7 @@ impl Term {
         }
         // One of each in a turn, so that healthy queues are served in between.
         if let Some(&place) = self.due(Queue::renumber_at).first() {
-            self.renumber(place).await?;
+            self.resend_strays(place).await?;
         }
         if let Some(&place) = self.due(Queue::reload_at).first().filter(|_| self.can_batch()) {
             self.reload(place).await?;
@@ -79,16 +79,40 @@ impl Term {
             queue.epoch = row.try_get("epoch")?;
             queue.strays.absorb(&mut queue.ledger);
             queue.done.clear();
+            (queue.recalled, queue.take_back) = Default::default();
             queue.feed.replace();
         }
         Ok(())
     }
 
-    /// Gives rows of older epochs entry ids in this one, which ends their old attempts.
-    async fn renumber(&mut self, place: usize) -> Result<()> {
-        let queue = &mut self.queues[place];
-        let (old, sizes): (Vec<_>, Vec<_>) = queue.strays.iter().take(RENUMBER_JOBS).unzip();
-        let start = self.last_seq;
+    /// Ends the attempts of some rows of older epochs, uncharged, so that they are sent again.
+    async fn resend_strays(&mut self, place: usize) -> Result<()> {
+        let queue = &self.queues[place];
+        // Under a limit or a pause they must be admitted afresh.
+        let is_gated = queue.flow.is_gated();
+        let strays = queue.strays.iter().take(if is_gated { BATCH_JOBS } else { RENUMBER_JOBS });
+        let (old, sizes): (Vec<_>, Vec<_>) = strays.unzip();
+        let left = if is_gated { old } else { self.renumber(place, old, &sizes).await? };
+        if !left.is_empty() {
+            let gone = self.withdraw(place, &left, false).await?;
+            let queue = &mut self.queues[place];
+            queue.strays.remove(&gone);
+            queue.flow.release(&gone);
+            if gone.len() < left.len() {
+                queue.strays_at = Instant::now() + LOCKED_WAIT;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives rows entry ids in this epoch. Returns those that are locked, cancelled or gone.
+    async fn renumber(
+        &mut self,
+        place: usize,
+        mut old: Vec<i64>,
+        sizes: &[u32],
+    ) -> Result<Vec<i64>> {
+        let (queue, start) = (&mut self.queues[place], self.last_seq);
         self.last_seq += old.len() as i64;
         let session = &mut self.lock.session;
         let query = session
@@ -100,18 +124,15 @@ impl Term {
         tracing::trace!(target: "forebay::step", step = "renumbered");
 
         moved.sort_unstable();
-        let index = |seq: &i64| (seq - start - 1) as usize;
-        moved.iter().for_each(|seq| queue.ledger.push(*seq, sizes[index(seq)]));
-        queue.strays.remove(&moved.iter().map(|seq| old[index(seq)]).collect::<Vec<_>>());
-        if moved.len() < old.len() {
-            let gone = self.without_rows(&old).await?;
-            let queue = &mut self.queues[place];
-            queue.strays.remove(&gone);
-            if gone.len() < old.len() {
-                queue.strays_at = Instant::now() + LOCKED_WAIT;
-            }
+        for seq in &mut moved {
+            let index = (*seq - start - 1) as usize;
+            queue.ledger.push(*seq, sizes[index]);
+            queue.flow.flight.renumber(old[index], *seq);
+            *seq = old[index];
         }
-        Ok(())
+        queue.strays.remove(&moved);
+        old.retain(|seq| moved.binary_search(seq).is_err());
+        Ok(old)
     }
 
     /// Queues the next batch of rows that lie beyond the end of the stream.
@@ -132,9 +153,9 @@ impl Term {
             .await?;
 
         // A missing row's attempt has already ended.
-        let sent = queue.send(&rows)?;
+        let sent = queue.send(&rows, &self.timeouts)?;
         let missing = |seq: &i64| sent.binary_search_by_key(seq, |(seq, _)| *seq).is_err();
-        queue.ledger.remove(&wanted.into_iter().filter(missing).collect::<Vec<_>>());
+        queue.forget(&wanted.into_iter().filter(missing).collect::<Vec<_>>());
         Ok(())
     }
 }

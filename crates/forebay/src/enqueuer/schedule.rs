@@ -22,6 +22,8 @@ pub(super) struct Schedule {
     floor: i64,
     promote_at: Option<Instant>,
     not_before: Instant,
+    pub(super) tick_at: Option<Instant>,
+    pub(super) no_tick_before: Instant,
     wants_survey: bool,
     surveyed: Instant,
 }
@@ -33,6 +35,8 @@ impl Schedule {
             floor: 0,
             promote_at: None,
             not_before: now,
+            tick_at: None,
+            no_tick_before: now,
             wants_survey: true,
             surveyed: now - SURVEY_EVERY,
         }
@@ -58,12 +62,12 @@ impl Schedule {
     }
 
     pub(super) fn due_at(&self) -> Option<Instant> {
-        self.survey_at().into_iter().chain(self.promote_at).min()
+        self.survey_at().into_iter().chain(self.promote_at).chain(self.tick_at).min()
     }
 }
 
 impl Term {
-    /// Learns when the next job is due, and which queues are new.
+    /// Learns when the next job and the next tick are due, and which queues are new.
     pub(super) async fn survey(&mut self) -> Result<()> {
         if self.schedule.survey_at().is_none_or(|at| at > Instant::now()) {
             return Ok(());
@@ -75,11 +79,17 @@ impl Term {
             .bind(self.schedule.floor)
             .bind(NEW_QUEUES as i64);
         let row = session.row(survey).await?;
-        let (now, wait) = (Instant::now(), row.try_get::<Option<f64>, _>("next_due")?);
+        let now = Instant::now();
         let new: Vec<String> = row.try_get("new_queues")?;
         // Far ahead, the two clocks may drift apart, and a later survey will be nearer.
-        let due = wait.map(|seconds| now + Duration::from_secs_f64(seconds.clamp(0.0, 3600.0)));
-        self.schedule.promote_at = due.map(|due| due.max(self.schedule.not_before));
+        let due = |column: &str, earliest: Instant| -> Result<_> {
+            let seconds = row.try_get::<Option<f64>, _>(column)?;
+            Ok(seconds.map(|seconds| {
+                earliest.max(now + Duration::from_secs_f64(seconds.clamp(0.0, 3600.0)))
+            }))
+        };
+        self.schedule.promote_at = due("next_due", self.schedule.not_before)?;
+        self.schedule.tick_at = due("next_tick", self.schedule.no_tick_before)?;
         (self.schedule.surveyed, self.schedule.wants_survey) = (now, new.len() == NEW_QUEUES);
         self.register(&new).await
     }

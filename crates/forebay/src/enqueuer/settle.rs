@@ -28,20 +28,19 @@ impl Term {
         seqs.sort_unstable();
         let (firsts, lasts) = runs(&seqs);
         let session = &mut self.lock.session;
-        let deleted = session
-            .execute(session.query(include_str!("sql/settle.sql")).bind(firsts).bind(lasts))
-            .await?;
+        let settle = session.query(include_str!("sql/settle.sql")).bind(firsts).bind(lasts);
+        let deleted: i64 = session.row(settle).await?.try_get(0)?;
         tracing::trace!(target: "forebay::step", step = "settled");
 
-        // The others failed, and so have no row, or are locked and come up again at the next look.
+        // The others failed, and so have no row, or are locked or recalled and come up again at the next look.
         let gone =
-            if deleted == seqs.len() as u64 { seqs } else { self.without_rows(&seqs).await? };
+            if deleted == seqs.len() as i64 { seqs } else { self.without_rows(&seqs).await? };
         for place in places {
             let queue = &mut self.queues[place];
             let mut settled = std::mem::take(&mut queue.done);
             let done = settled.len();
             settled.retain(|seq| gone.binary_search(seq).is_ok());
-            queue.ledger.remove(&settled);
+            queue.forget(&settled);
             queue.feed.free(queue.keep_from(), &settled);
             if settled.len() < done {
                 queue.feed.keep_looking();

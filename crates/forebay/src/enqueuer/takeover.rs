@@ -1,14 +1,17 @@
 //! Reads what a leader must know from Postgres: at the start of a term, and as it changes.
 
 use sqlx::Row;
+use tokio::time::Instant;
 
+use super::flow::{LaneId, Rule, Rules};
 use super::queue::Queue;
 use super::term::Term;
 use crate::admin::QueueSettings;
 use crate::error::Result;
+use crate::session::Session;
 
 /// The most in-flight rows in one statement.
-const PAGE: i64 = 50_000;
+const PAGE: i64 = 20_000;
 
 impl Term {
     /// Nothing is assumed of Redis: each stream is checked before it is used.
@@ -23,6 +26,11 @@ impl Term {
         while let Some(last) = self.load_in_flight(after).await? {
             after = last;
         }
+        // The last leader may have stopped just after a rule changed.
+        self.queues
+            .iter_mut()
+            .filter(|queue| queue.flow.flight.has_rules())
+            .for_each(Queue::take_all_back);
         Ok(())
     }
 
@@ -42,9 +50,15 @@ impl Term {
                 (group.try_get("seqs")?, group.try_get("epochs")?);
             let sizes: Vec<i32> = group.try_get("sizes")?;
             last = last.max(seqs.last().copied());
-            for ((seq, epoch), size) in seqs.into_iter().zip(epochs).zip(sizes) {
-                let list = if epoch == queue.epoch { &mut queue.ledger } else { &mut queue.strays };
-                list.push(seq, size.unsigned_abs());
+            let (priorities, tenants): (Vec<i32>, Vec<String>) =
+                (group.try_get("priorities")?, group.try_get("tenants")?);
+            let keys: Vec<Option<String>> = group.try_get("keys")?;
+            for (i, seq) in seqs.into_iter().enumerate() {
+                let list =
+                    if epochs[i] == queue.epoch { &mut queue.ledger } else { &mut queue.strays };
+                list.push(seq, sizes[i].unsigned_abs());
+                let lane = LaneId { priority: priorities[i], tenant: tenants[i].as_str().into() };
+                queue.flow.flight.hold(seq, &lane, keys[i].as_deref().map(Into::into).as_ref());
             }
         }
         self.last_seq = self.last_seq.max(last.unwrap_or(0));
@@ -66,17 +80,30 @@ impl Term {
     /// Reads every queue's settings, and finds the streams that must be sent again.
     pub(super) async fn refresh(&mut self) -> Result<()> {
         let session = &mut self.lock.session;
+        let kinds = "SELECT kind, (options -> 'timeout')::float8 FROM forebay.kind_options WHERE options ? 'timeout'";
+        let kinds = session.rows(session.query(kinds)).await?;
+        self.timeouts = kinds
+            .iter()
+            .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+            .collect::<Result<_>>()?;
         for row in session.rows(session.query(include_str!("sql/queues.sql"))).await? {
             let (name, epoch): (&str, i64) = (row.try_get(0)?, row.try_get(1)?);
-            let settings =
-                QueueSettings::from_columns(row.try_get(3)?, row.try_get(4)?, row.try_get(5)?);
-            let place = self.places.get(name).copied().unwrap_or_else(|| {
-                let queue = Queue::new(self.backend.stream(name), settings, epoch);
-                self.places.insert(queue.stream.queue.clone(), self.queues.len());
-                self.queues.push(queue);
-                self.queues.len() - 1
-            });
-            let queue = &mut self.queues[place];
+            let (settings, revision) = (QueueSettings::from_row(&row)?, row.try_get("revision")?);
+            // A new queue is known only once its rules are, or jobs could slip past them.
+            let queue = match self.places.get(name) {
+                Some(&place) => &mut self.queues[place],
+                None => {
+                    let mut queue = Queue::new(self.backend.stream(name), settings, epoch);
+                    read_rules(&mut self.lock.session, &mut queue, revision).await?;
+                    read_marks(&mut self.lock.session, &mut queue).await?;
+                    self.places.insert(queue.stream.queue.clone(), self.queues.len());
+                    self.queues.push(queue);
+                    self.queues.last_mut().expect("one was just added")
+                }
+            };
+            read_rules(&mut self.lock.session, queue, revision).await?;
+            queue.flow.flight.tidy(Instant::now());
+            queue.flow.lanes.tidy();
             if std::mem::replace(&mut queue.settings, settings).lease() != settings.lease() {
                 queue.feed.look_now();
             }
@@ -90,4 +117,34 @@ impl Term {
         }
         Ok(())
     }
+}
+
+async fn read_rules(session: &mut Session, queue: &mut Queue, revision: i64) -> Result<()> {
+    if queue.revision == revision {
+        return Ok(());
+    }
+    let (mut rules, query) = (Rules::default(), session.query(include_str!("sql/rules.sql")));
+    for row in session.rows(query.bind(&*queue.stream.queue)).await? {
+        let concurrency = row.try_get::<Option<i32>, _>("concurrency")?.map(|jobs| jobs as usize);
+        rules.set(
+            row.try_get("tenant")?,
+            Rule { concurrency, rate: row.try_get("rate")?, paused: row.try_get("paused")? },
+        );
+    }
+    (queue.flow.flight.rules, queue.revision) = (rules, revision);
+    queue.flow.stir();
+    if queue.flow.flight.has_rules() {
+        queue.take_all_back();
+    }
+    Ok(())
+}
+
+async fn read_marks(session: &mut Session, queue: &mut Queue) -> Result<()> {
+    if queue.flow.flight.has_rules() {
+        let marks = "SELECT tenant, extract(epoch FROM now() - sent_at)::float8 FROM forebay.rate_marks WHERE queue = $1";
+        for row in session.rows(session.query(marks).bind(&*queue.stream.queue)).await? {
+            queue.flow.flight.mark(row.try_get(0)?, row.try_get(1)?, Instant::now());
+        }
+    }
+    Ok(())
 }

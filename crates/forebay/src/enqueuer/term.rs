@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sqlx::Row;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::arrivals::Arrivals;
 use super::census::{Census, Count};
 use super::doorbell::Doorbell;
 use super::exchange::Report;
 use super::health::Health;
 use super::lead::Lock;
-use super::queue::Queue;
+use super::queue::{Queue, Timeouts};
+use super::recall::Recalls;
 use super::schedule::Schedule;
 use crate::attempts::Attempts;
 use crate::backend::Backend;
@@ -25,6 +28,9 @@ use crate::stream::{Broken, Checked};
 
 /// How often settings are read. Well inside the idle timeout that ends a silent leader's session.
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
+const PRUNE_EVERY: Duration = Duration::from_secs(5);
+/// The most rows of each table in one statement.
+const PRUNE_ROWS: i32 = 1000;
 /// The most bytes of batches in memory, over all queues, before no more are made.
 const BATCH_MEMORY: usize = 8 << 20;
 
@@ -34,7 +40,10 @@ pub(super) struct Term {
     health: Health,
     pub(super) doorbell: Doorbell,
     pub(super) schedule: Schedule,
+    pub(super) arrivals: Arrivals,
+    pub(super) recalls: Recalls,
     census: Census,
+    pub(super) timeouts: Timeouts,
 
     /// Only ever added to, so that background tasks can name a queue by its place.
     pub(super) queues: Vec<Queue>,
@@ -50,6 +59,7 @@ pub(super) struct Term {
     has_taken_over: bool,
     has_twins: bool,
     refresh_at: Instant,
+    prune_at: Instant,
 
     redis: Redis,
     redis_outage: Outage,
@@ -71,6 +81,9 @@ impl Term {
             health,
             doorbell: Doorbell::new(backend.database()),
             schedule: Schedule::new(),
+            arrivals: Arrivals::new(),
+            recalls: Recalls::new(),
+            timeouts: Timeouts::new(),
             census: Census::new(backend.database().clone()),
             queues: Vec::new(),
             places: BTreeMap::new(),
@@ -82,6 +95,7 @@ impl Term {
             has_taken_over: false,
             has_twins: false,
             refresh_at: Instant::now(),
+            prune_at: Instant::now(),
             redis: backend.connect(),
             redis_outage: Outage::of("redis"),
             attempts: Arc::new(Attempts::new(backend.database().clone())),
@@ -113,28 +127,58 @@ impl Term {
         if self.doorbell.check(&mut self.lock.session).await? {
             self.wake();
         }
+        if self.doorbell.take_settings() {
+            self.refresh().await?;
+        }
         self.exchange();
         self.resend().await?;
+        self.recall().await?;
+        let arrivals_go_first = self.arrivals.goes_first();
+        if arrivals_go_first {
+            self.find_arrivals().await?;
+        }
         self.admit().await?;
         // Redis takes the batch while Postgres goes on.
         self.exchange();
         self.settle().await?;
         self.exchange();
+        if !arrivals_go_first {
+            self.find_arrivals().await?;
+        }
         self.survey().await?;
         self.promote().await?;
+        self.tick().await?;
+        self.sweep().await?;
+        let expired = std::mem::take(&mut self.census.expired);
+        self.divert(&expired).await?;
 
         if Instant::now() >= self.refresh_at {
             self.refresh().await?;
             self.refresh_at = Instant::now() + REFRESH_EVERY;
             self.health.set_leader(true);
-            if let Some(count) = self.census.start(&self.queues, &self.schedule) {
+            if let Some(count) = self.census.start(&self.queues, &self.schedule, &self.arrivals) {
                 self.tasks.spawn(async { Finished::Census(Box::new(count.await)) });
+            }
+        }
+        self.prune().await
+    }
+
+    /// Removes the keys and records that are past their time. It takes at most a fifth of the time.
+    async fn prune(&mut self) -> Result<()> {
+        let started = Instant::now();
+        if started >= self.prune_at {
+            self.prune_at = started + PRUNE_EVERY;
+            let session = &mut self.lock.session;
+            let prune = session.query("SELECT forebay.prune($1)").bind(PRUNE_ROWS);
+            if session.row(prune).await?.try_get(0)? {
+                self.prune_at = Instant::now() + started.elapsed() * 4;
             }
         }
         Ok(())
     }
 
     pub(super) fn wake(&mut self) {
+        self.arrivals.wake();
         self.queues.iter_mut().for_each(Queue::wake);
         self.schedule.wake();
     }
@@ -148,7 +192,12 @@ impl Term {
         let can_batch = self.can_batch();
         let queues = self.queues.iter().filter_map(|queue| queue.due_at(can_batch));
         let due = queues
-            .chain(self.schedule.due_at())
+            .chain(
+                [self.schedule.due_at(), self.arrivals.due_at(), self.recall_at()]
+                    .into_iter()
+                    .flatten(),
+            )
+            .chain([self.prune_at])
             .fold(self.refresh_at.min(self.doorbell.next_poll()), Instant::min);
         // A timer that is already due would still wait for the next millisecond.
         if due <= Instant::now() {
@@ -201,7 +250,7 @@ impl Term {
                 }
             }
             Ok(Finished::Census(count)) => {
-                self.census.finish(*count, &mut self.queues, &mut self.schedule)
+                self.census.finish(*count, &mut self.queues, &mut self.schedule, &mut self.arrivals)
             }
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             // The runtime is shutting down.
@@ -222,6 +271,9 @@ impl Term {
         match &report.full {
             Some(error) => self.redis_outage.failed(error),
             None => self.redis_outage.over(),
+        }
+        if let Some(recalled) = report.recalled {
+            queue.recalled = recalled;
         }
         let Some(look) = report.look else { return };
         queue.saw(&look);

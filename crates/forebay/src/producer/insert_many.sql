@@ -1,13 +1,8 @@
--- insert_one.sql with an array for each parameter. Returns the ids, in order, as one array.
+-- insert_one.sql with an array for each parameter. Returns the ids, in order, and no duplicates.
 WITH staged AS (
-    INSERT INTO forebay.staged_jobs (queue, kind, payload, headers, run_at, max_attempts)
-    SELECT queue, kind, payload::jsonb, headers::jsonb,
-           CASE WHEN start > 0 THEN timestamptz 'epoch' ELSE statement_timestamp() END
-               + abs(start) * interval '1 microsecond',
-           max_attempts
+    INSERT INTO forebay.staged_jobs (queue, kind, payload, payload_bytes, max_attempts, laned)
     -- In the select list, unnest streams. In FROM it would first copy everything to a tuple store.
-    FROM (SELECT unnest($1) AS queue, unnest($2) AS kind, unnest($3) AS payload, unnest($4) AS headers,
-                 unnest($5) AS start, unnest($6) AS max_attempts) AS job
+    SELECT unnest($1), unnest($2), unnest($3)::jsonb, unnest($4), unnest($5), false
     RETURNING id
 )
-SELECT array_agg(id) FROM staged
+SELECT array_agg(id), '{}'::boolean[] FROM staged

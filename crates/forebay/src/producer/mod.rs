@@ -1,18 +1,19 @@
 //! Enqueues jobs on the caller's transaction.
 
+mod builder;
 mod insert;
+mod row;
 
 use std::borrow::Cow;
-use std::time::{Duration, SystemTime};
 
-use futures_util::future::BoxFuture;
 use serde::Serialize;
 use sqlx::PgConnection;
 
 use crate::client::Client;
 use crate::error::Result;
 use crate::job::NewJob;
-use crate::schema::Schema;
+pub use builder::Enqueue;
+pub(crate) use row::Row;
 
 impl Client {
     /// Enqueues a job in your transaction: it runs if, and only if, the transaction commits.
@@ -70,8 +71,7 @@ impl Client {
         async move {
             let mut enqueued = Vec::new();
             for batch in batches? {
-                enqueued
-                    .extend(batch.insert(&schema, tx).await?.into_iter().map(|id| Enqueued { id }));
+                enqueued.extend(batch.insert(&schema, tx).await?);
             }
             Ok(enqueued)
         }
@@ -82,6 +82,7 @@ impl Client {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Enqueued {
     id: i64,
+    duplicate: bool,
 }
 
 impl Enqueued {
@@ -89,51 +90,9 @@ impl Enqueued {
     pub fn id(&self) -> i64 {
         self.id
     }
-}
 
-/// A job about to be enqueued: set its options, then `.await` it.
-#[must_use = "nothing is enqueued until this is awaited"]
-pub struct Enqueue<'a> {
-    schema: Schema,
-    tx: &'a mut PgConnection,
-    job: NewJob,
-}
-
-impl Enqueue<'_> {
-    /// See [`NewJob::queue`].
-    pub fn queue(self, name: impl Into<Cow<'static, str>>) -> Self {
-        Self { job: self.job.queue(name), ..self }
-    }
-
-    /// See [`NewJob::delay`].
-    pub fn delay(self, delay: Duration) -> Self {
-        Self { job: self.job.delay(delay), ..self }
-    }
-
-    /// See [`NewJob::run_at`].
-    pub fn run_at(self, time: impl Into<SystemTime>) -> Self {
-        Self { job: self.job.run_at(time), ..self }
-    }
-
-    /// See [`NewJob::max_attempts`].
-    pub fn max_attempts(self, max_attempts: u32) -> Self {
-        Self { job: self.job.max_attempts(max_attempts), ..self }
-    }
-
-    /// See [`NewJob::header`].
-    pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        Self { job: self.job.header(name, value), ..self }
-    }
-}
-
-impl<'a> IntoFuture for Enqueue<'a> {
-    type Output = Result<Enqueued>;
-    type IntoFuture = BoxFuture<'a, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let id = insert::Row::check(self.job)?.insert(&self.schema, self.tx).await?;
-            Ok(Enqueued { id })
-        })
+    /// Whether another job already held the unique key. The id is then that job's.
+    pub fn is_duplicate(&self) -> bool {
+        self.duplicate
     }
 }

@@ -1,5 +1,6 @@
 //! A worker's operations on streams. Those that take several need them on one server.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -136,6 +137,14 @@ fn millis(reply: Reply) -> Result<Duration> {
     Ok(Duration::from_millis(reply.integer()?.unsigned_abs()))
 }
 
+pub(crate) struct Renewal {
+    pub(crate) lease: Duration,
+    /// The places, among the entries asked, of those that the consumer has lost.
+    pub(crate) lost: Vec<usize>,
+    /// The seqs of the queue's running jobs that are cancelled, whoever runs them.
+    pub(crate) cancelled: HashSet<i64>,
+}
+
 impl Stream {
     /// The database that feeds it, unless its watermark is gone.
     pub(crate) async fn origin(&self, redis: &Redis) -> Result<Option<String>> {
@@ -154,18 +163,21 @@ impl Stream {
         Ok(redis.call(self.key(), "XACK", args).await?.integer()? as usize)
     }
 
-    /// Renews the entries that `consumer` still owns. Returns the queue's lease, and the places
-    /// of the entries that it has lost.
+    /// Renews the entries that `consumer` still owns.
     pub(crate) async fn renew(
         &self,
         redis: &Redis,
         consumer: &Bytes,
         entries: &[EntryId],
-    ) -> Result<(Duration, Vec<usize>)> {
+    ) -> Result<Renewal> {
         let mut args = vec![consumer.clone()];
         args.extend(EntryId::arguments(entries.iter().copied()));
-        let [lease, lost] = redis.run(&RENEW, &self.keys, args).await?.first()?;
-        Ok((millis(lease)?, lost.integers()?.into_iter().map(|place| place as usize).collect()))
+        let [lease, lost, cancelled] = redis.run(&RENEW, &self.keys, args).await?.first()?;
+        Ok(Renewal {
+            lease: millis(lease)?,
+            lost: lost.integers()?.into_iter().map(|place| place as usize).collect(),
+            cancelled: cancelled.text()?.split(' ').filter_map(|seq| seq.parse().ok()).collect(),
+        })
     }
 
     /// Up to `count` of the entries that Redis has given to `consumer`, from `from` on.

@@ -1,5 +1,7 @@
 //! A stream entry: its id, and its fields on the way in and on the way out.
 
+use std::time::Duration;
+
 use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -26,6 +28,10 @@ impl EntryId {
         };
         parse(&reply.bytes()?)
             .ok_or_else(|| Error::new(ErrorKind::Redis, "Redis sent a malformed entry id"))
+    }
+
+    pub(crate) fn text(self) -> String {
+        format!("{}-{}", self.epoch as u64, self.seq as u64)
     }
 
     fn write(self, out: &mut impl BufMut) {
@@ -55,6 +61,29 @@ pub(crate) struct Fields<'a> {
     pub(crate) max_attempts: i32,
     pub(crate) payload: &'a str,
     pub(crate) headers: Option<&'a str>,
+    pub(crate) terms: Terms,
+}
+
+/// What a worker must know of a job's options. Times are in seconds.
+#[derive(Clone, Copy, Default, serde::Deserialize)]
+#[serde(default)]
+pub(crate) struct Terms {
+    pub(crate) timeout: Option<f64>,
+    expires_at: Option<f64>,
+    private: bool,
+    track_for: Option<f64>,
+}
+
+impl Terms {
+    fn fields(self) -> [(&'static str, Option<i64>); 4] {
+        let millis = |seconds: f64| (seconds * 1e3).round() as i64;
+        [
+            ("timeout_ms", self.timeout.map(millis)),
+            ("expires_at_ms", self.expires_at.map(millis)),
+            ("private", self.private.then_some(1)),
+            ("tracked", self.track_for.map(|_| 1)),
+        ]
+    }
 }
 
 /// Entries ready to append, packed as MessagePack: one argument costs Redis and the client far
@@ -84,9 +113,10 @@ impl Batch {
     pub(crate) fn push(&mut self, entry: EntryId, job: &Fields<'_>) {
         // Each field costs Redis time for every job, so the usual values are left out.
         let max_attempts =
-            (job.max_attempts != DEFAULT_MAX_ATTEMPTS as i32).then_some(job.max_attempts);
-        let arguments =
-            9 + 2 * (u8::from(max_attempts.is_some()) + u8::from(job.headers.is_some()));
+            Some(job.max_attempts.into()).filter(|&n| n != i64::from(DEFAULT_MAX_ATTEMPTS));
+        let numbers = [("max_attempts", max_attempts)].into_iter().chain(job.terms.fields());
+        let numbers = numbers.filter_map(|(name, value)| Some((name, value?)));
+        let arguments = 9 + 2 * (numbers.clone().count() as u8 + u8::from(job.headers.is_some()));
         self.items += 1 + u32::from(arguments);
         self.last = entry.seq;
         self.packed.push(arguments);
@@ -102,8 +132,8 @@ impl Batch {
         self.field("kind", job.kind);
         self.field("attempt", digits.format(job.attempt));
         self.field("payload", job.payload);
-        if let Some(max_attempts) = max_attempts {
-            self.field("max_attempts", digits.format(max_attempts));
+        for (name, value) in numbers {
+            self.field(name, digits.format(value));
         }
         if let Some(headers) = job.headers {
             self.field("headers", headers);
@@ -135,6 +165,10 @@ pub(crate) struct Delivery {
     pub(crate) max_attempts: u32,
     pub(crate) payload: Vec<u8>,
     pub(crate) headers: Vec<u8>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) is_tracked: bool,
+    /// It is private, tracked or has a deadline, so Postgres must be asked before it runs.
+    pub(crate) needs_start: bool,
 }
 
 impl Delivery {
@@ -145,6 +179,7 @@ impl Delivery {
         }
         let (mut id, mut kind, mut attempt, mut payload) = (None, None, None, None);
         let (mut max_attempts, mut headers) = (DEFAULT_MAX_ATTEMPTS, Vec::new());
+        let (mut timeout, mut is_tracked, mut needs_start) = (None, false, false);
         for pair in fields.list().ok()?.chunks_exact(2) {
             let [Reply::Bytes(name), Reply::Bytes(value)] = pair else { return None };
             match &name[..] {
@@ -154,6 +189,9 @@ impl Delivery {
                 b"payload" => payload = Some(value.to_vec()),
                 b"max_attempts" => max_attempts = number(value)?,
                 b"headers" => headers = value.to_vec(),
+                b"timeout_ms" => timeout = Some(Duration::from_millis(number(value)?)),
+                b"tracked" => (is_tracked, needs_start) = (true, true),
+                b"private" | b"expires_at_ms" => needs_start = true,
                 _ => {}
             }
         }
@@ -164,6 +202,9 @@ impl Delivery {
             max_attempts,
             payload: payload?,
             headers,
+            timeout,
+            is_tracked,
+            needs_start,
         })
     }
 }
@@ -218,7 +259,7 @@ mod tests {
             max_attempts in prop_oneof![Just(12), 1..=i32::MAX],
             kind in "[a-z.]{1,128}", payload in "\\PC{0,300}", headers in prop::option::of("\\PC{1,40}"),
         ) {
-            let job = Fields { id, kind: &kind, attempt, max_attempts, payload: &payload, headers: headers.as_deref() };
+            let job = Fields { id, kind: &kind, attempt, max_attempts, payload: &payload, headers: headers.as_deref(), terms: Terms::default() };
             let mut batch = Batch::new(0);
             batch.push(EntryId { epoch, seq }, &job);
             batch.push(EntryId { epoch, seq }, &job);

@@ -12,6 +12,7 @@ use crate::redis::{Redis, Reply, Script, number};
 static APPEND: Script = script!("", "check.lua", "append.lua");
 static LOOK: Script = script!(" flags=allow-oom", "check.lua", "progress.lua", "look.lua");
 static FREE: Script = script!(" flags=allow-oom", "check.lua", "progress.lua", "free.lua");
+static WITHDRAW: Script = script!(" flags=allow-oom", "check.lua", "progress.lua", "withdraw.lua");
 static REPLACE: Script = script!(" flags=allow-oom", "replace.lua");
 
 /// A script's result, unless its check failed and it did nothing.
@@ -49,6 +50,29 @@ impl Look {
     /// Whether no entry is waiting for a worker or held by one.
     pub(crate) fn is_drained(&self) -> bool {
         self.first.is_none() || (self.through >= self.last && self.pending.is_empty())
+    }
+}
+
+/// An entry that is wanted back.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    pub(crate) seq: i64,
+    pub(crate) cancelled: bool,
+}
+
+/// What became of such entries, by seq.
+#[derive(Default)]
+pub(crate) struct Recalled {
+    /// Deleted unread. Ascending.
+    pub(crate) withdrawn: Vec<i64>,
+    pub(crate) running: Vec<i64>,
+    /// Read and acknowledged.
+    pub(crate) finished: Vec<i64>,
+}
+
+impl Recalled {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.withdrawn.is_empty() && self.running.is_empty() && self.finished.is_empty()
     }
 }
 
@@ -100,6 +124,23 @@ impl Stream {
         let mut args = vec![number(epoch), number(keep_from)];
         args.extend(EntryId::arguments(above.iter().map(|&seq| EntryId { epoch, seq })));
         self.checked(redis, &FREE, args, Reply::integer).await
+    }
+
+    /// Deletes those of these ascending entries that are unread, and tells the workers that hold
+    /// cancelled ones. Their rows must be marked first: a deleted entry looks acknowledged.
+    pub(crate) async fn withdraw(
+        &self,
+        redis: &Redis,
+        epoch: i64,
+        wanted: &[Wanted],
+    ) -> Result<Checked<Recalled>> {
+        let seqs = wanted.iter().map(|entry| if entry.cancelled { -entry.seq } else { entry.seq });
+        let args = [epoch].into_iter().chain(seqs).map(number).collect();
+        self.checked(redis, &WITHDRAW, args, |reply| {
+            let [withdrawn, running, finished] = reply.first()?.map(Reply::integers);
+            Ok(Recalled { withdrawn: withdrawn?, running: running?, finished: finished? })
+        })
+        .await
     }
 
     /// Starts the stream anew in this epoch, unless its watermark has changed from the one `seen`.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(crate) use consume::{peek, read, stale, wait};
-pub(crate) use entry::{Batch, Delivery, EntryId, Fields};
-pub(crate) use feed::{Broken, Checked, Look};
+pub(crate) use entry::{Batch, Delivery, EntryId, Fields, Terms};
+pub(crate) use feed::{Broken, Checked, Look, Recalled, Wanted};
 
 const GROUP: &str = "workers";
 

@@ -1,41 +1,28 @@
-//! What a handler knows about its attempt.
+//! What a handler knows about its attempt, and can do with it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use serde_json::value::RawValue;
+use serde::Serialize;
+use sqlx::{Postgres, Transaction};
 
-use crate::stream::Delivery;
+use super::attempt::Attempt;
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits;
 
-/// The worker's shared state, and everything about the job except its payload.
+/// The worker's shared state, and everything about the job except its payload. It is cheap to clone.
 pub struct Context<S> {
-    state: Arc<S>,
-    queue: Arc<str>,
-    id: i64,
-    kind: String,
-    attempt: u32,
-    max_attempts: u32,
-    headers: BTreeMap<String, String>,
+    pub(super) state: Arc<S>,
+    pub(super) attempt: Arc<Attempt>,
+}
+
+impl<S> Clone for Context<S> {
+    fn clone(&self) -> Self {
+        Self { state: self.state.clone(), attempt: self.attempt.clone() }
+    }
 }
 
 impl<S> Context<S> {
-    /// Splits a delivery into its payload and the rest.
-    pub(super) fn new(state: Arc<S>, queue: Arc<str>, job: Delivery) -> (Vec<u8>, Self) {
-        let Delivery { id, kind, attempt, max_attempts, payload, headers } = job;
-        (
-            payload,
-            Self {
-                state,
-                queue,
-                id,
-                kind,
-                attempt,
-                max_attempts,
-                headers: parse_headers(&headers),
-            },
-        )
-    }
-
     /// The state given to [`Worker::builder`](crate::Worker::builder).
     pub fn state(&self) -> &S {
         &self.state
@@ -43,47 +30,98 @@ impl<S> Context<S> {
 
     /// The job's id. It is the same in every attempt, so it makes a good idempotency key.
     pub fn id(&self) -> i64 {
-        self.id
+        self.attempt.job.id
     }
 
     /// The queue that the job came from.
     pub fn queue(&self) -> &str {
-        &self.queue
+        &self.attempt.queue
     }
 
     /// The job's kind.
     pub fn kind(&self) -> &str {
-        &self.kind
+        &self.attempt.job.kind
     }
 
     /// Which attempt this is, from 1.
     pub fn attempt(&self) -> u32 {
-        self.attempt
+        self.attempt.job.attempt
     }
 
     /// The number of the attempt whose failure kills the job.
     pub fn max_attempts(&self) -> u32 {
-        self.max_attempts
+        self.attempt.job.max_attempts
     }
 
     /// One header. A value that an SQL producer did not write as a string comes as its JSON.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name).map(String::as_str)
+        self.attempt.headers.get(name).map(String::as_str)
     }
 
     /// Every header, by name.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+        self.attempt.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Whether this attempt is no longer wanted. See [`cancelled`](Self::cancelled).
+    pub fn is_cancelled(&self) -> bool {
+        self.attempt.cancellation.is_raised()
+    }
+
+    /// Completes when the job is cancelled. Return any error, and the job ends as cancelled;
+    /// return `Ok`, and it has completed after all.
+    ///
+    /// It also completes when the handler is dropped (a timeout, a lost lease, shutdown), for the
+    /// sake of tasks and threads that hold a clone.
+    pub async fn cancelled(&self) {
+        self.attempt.cancellation.raised().await;
+    }
+
+    /// Completes the job as of the commit of `tx`, so that its writes happen exactly once.
+    /// Commit it before the handler returns; otherwise the attempt has failed.
+    ///
+    /// If the attempt was taken back or cancelled, this fails with [`ErrorKind::LeaseLost`], and
+    /// Postgres has aborted `tx`. It must not be a nested transaction.
+    pub async fn complete_in(&self, tx: &mut Transaction<'_, Postgres>) -> Result<()> {
+        self.attempt.is_transactional.store(true, Ordering::Release);
+        let complete = self
+            .attempt
+            .shared
+            .records
+            .query("SELECT forebay.complete($1, $2, $3::jsonb)", &self.attempt);
+        let output = self.attempt.output.lock().clone();
+        complete.bind(output).execute(&mut **tx).await?;
+        Ok(())
+    }
+
+    /// Stores up to 16 KiB of JSON in a tracked job's record, at once. For any other job it does
+    /// nothing. Do not call it between [`complete_in`](Self::complete_in) and the commit.
+    pub async fn report_progress(&self, progress: impl Serialize) -> Result<()> {
+        let (attempt, progress) =
+            (&self.attempt, json("progress", progress, limits::HEADER_BYTES)?);
+        if attempt.job.is_tracked
+            && !attempt.shared.records.report(attempt, Some(&progress), None).await?
+        {
+            return Err(Error::new(
+                ErrorKind::LeaseLost,
+                format!("LeaseLost: this attempt at job {} has ended", self.id()),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Sets up to 1 MiB of JSON as a tracked job's output, which is stored if this attempt
+    /// completes. Call it before [`complete_in`](Self::complete_in). For any other job it does nothing.
+    pub fn set_output(&self, output: impl Serialize) -> Result<()> {
+        let output = json("output", output, limits::PAYLOAD_BYTES)?;
+        *self.attempt.output.lock() = self.attempt.job.is_tracked.then_some(output);
+        Ok(())
     }
 }
 
-fn parse_headers(json: &[u8]) -> BTreeMap<String, String> {
-    if json.is_empty() {
-        return BTreeMap::new();
-    }
-    let raw: BTreeMap<String, &RawValue> = serde_json::from_slice(json).unwrap_or_default();
-    let text = |value: &RawValue| {
-        serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
-    };
-    raw.into_iter().map(|(name, value)| (name, text(value))).collect()
+fn json(field: &str, value: impl Serialize, limit: usize) -> Result<String> {
+    let json = serde_json::to_string(&value)
+        .map_err(|why| Error::invalid(format!("{field} must serialize to JSON: {why}")))?;
+    limits::check_json(field, &json, limit)?;
+    Ok(json)
 }

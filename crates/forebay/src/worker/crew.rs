@@ -12,7 +12,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::fetch::Fetcher;
 use super::leases::Leases;
+use super::records::Records;
 use super::run::{HAND_BACK, Runner};
+use super::turns::Turns;
 use super::{Worker, finish, heartbeat};
 use crate::attempts::Attempts;
 use crate::error::Result;
@@ -38,6 +40,7 @@ pub(super) struct Shared {
     pub(super) consumer: Bytes,
     pub(super) redis: Redis,
     pub(super) attempts: Attempts,
+    pub(super) records: Records,
     pub(super) redis_outage: Outage,
     pub(super) postgres_outage: Outage,
 }
@@ -56,9 +59,11 @@ pub(super) struct Crew {
 impl Crew {
     pub(super) fn start<S: Send + Sync + 'static>(
         worker: Worker<S>,
-        queues: &[String],
+        queues: &[(String, u32)],
     ) -> Result<Self> {
-        let Worker { backend, state, handlers, concurrency, timeout, .. } = worker;
+        let Worker { backend, state, handlers, hooks, order, concurrency, timeout, .. } = worker;
+        let turns = Turns::new(order, queues.iter().map(|(_, weight)| *weight));
+        let queues: Vec<_> = queues.iter().map(|(name, _)| name.as_str()).collect();
         // The random part sets apart two workers in one process, and a container's reused pid.
         let consumer = format!("{}:{:08x}", crate::process::name(), fastrand::u32(..));
         tracing::info!(consumer, ?queues, concurrency, "worker started");
@@ -66,28 +71,30 @@ impl Crew {
             consumer: consumer.into(),
             redis: backend.connect(),
             attempts: Attempts::new(backend.database().clone()),
+            records: Records::new(backend.database()),
             redis_outage: Outage::of("redis"),
             postgres_outage: Outage::of("postgres"),
         });
-        let shard = |queues: &[String]| {
+        let shard = |queues: &[&str]| {
             let streams = queues.iter().map(|queue| backend.stream(queue)).collect();
             Arc::new(Shard { streams, leases: Leases::default(), shared: shared.clone() })
         };
         let shards: Vec<_> =
             queues.chunks(if backend.is_cluster() { 1 } else { queues.len() }).map(shard).collect();
-        let _heartbeat = heartbeat::start(shards.clone(), backend.connect(), timeout)?;
+        let _heartbeat = heartbeat::start(shards.clone(), backend.connect())?;
 
-        let runner = Arc::new(Runner { state, handlers, timeout });
+        let runner = Arc::new(Runner { state, handlers, hooks, timeout });
         let (slots, stop_fetching) =
             (Arc::new(Semaphore::new(concurrency)), CancellationToken::new());
         let (mut fetchers, mut services) = (JoinSet::new(), JoinSet::new());
-        for shard in &shards {
+        for (place, shard) in shards.iter().enumerate() {
             let fetcher = Fetcher::new(
                 shard.clone(),
                 runner.clone(),
                 backend.connect(),
                 slots.clone(),
                 shards.len() == 1,
+                turns.as_ref().map(|turns| turns.seat(place)),
             );
             fetchers.spawn(fetcher.run(stop_fetching.clone()));
             services.spawn(finish::record(shard.clone()));

@@ -29,11 +29,23 @@ impl Failure {
     pub fn snooze(delay: Duration) -> Self {
         Self(Ending::Snooze(delay))
     }
+
+    /// Whether it only puts the job off, so that a hook need not report it.
+    pub fn is_snooze(&self) -> bool {
+        matches!(self.0, Ending::Snooze(_))
+    }
 }
 
 impl<E: Into<AnyError>> From<E> for Failure {
     fn from(error: E) -> Self {
         Self(Ending::Retry(describe(&*error.into()), None))
+    }
+}
+
+/// The error's text, for hooks that report it.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0.message())
     }
 }
 

@@ -7,7 +7,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::crew::Shard;
-use super::run::{self, HAND_BACK, Runner};
+use super::run::{HAND_BACK, Runner};
+use super::turns::{Pick, Seat};
 use crate::attempts::Ending;
 use crate::error::Result;
 use crate::outage::Backoff;
@@ -44,6 +45,8 @@ pub(super) struct Fetcher<S> {
     peeked: Option<Instant>,
     missing_wait: Duration,
     turn: usize,
+    /// Without one, the queues simply take turns.
+    seat: Option<Seat>,
     most: usize,
     /// A read failed, and may have delivered entries that never arrived.
     in_doubt: bool,
@@ -56,6 +59,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         redis: Redis,
         slots: Arc<Semaphore>,
         alone: bool,
+        seat: Option<Seat>,
     ) -> Self {
         let seen = vec![Seen::Missing; shard.streams.len()];
         let missing_wait = Duration::ZERO;
@@ -69,6 +73,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             peeked: None,
             missing_wait,
             turn: 0,
+            seat,
             most: 16,
             in_doubt: false,
         }
@@ -105,13 +110,20 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             self.hand_back_orphans().await?;
         }
         let streams = self.seen.len();
-        let ready = (1..=streams)
-            .map(|step| (self.turn + step) % streams)
-            .find(|&i| self.seen[i] == Seen::Ready);
-        if let Some(ready) = ready {
-            self.turn = ready;
-            let Some(slots) = self.free_slots(slot) else { return Ok(()) };
-            return self.read(&[ready], slots, Duration::ZERO).await;
+        match self.pick() {
+            Pick::Ours { place, part } => {
+                self.turn = place;
+                let Some(mut slots) = self.free_slots(slot) else { return Ok(()) };
+                let jobs = (slots.num_permits() as f64 * part).ceil() as usize;
+                drop(slots.split(slots.num_permits() - jobs.clamp(1, slots.num_permits())));
+                return self.read(&[place], slots, Duration::ZERO).await;
+            }
+            Pick::Theirs(moved_on) => {
+                drop(slot);
+                drop(tokio::time::timeout(PEEK_EVERY, moved_on).await);
+                return Ok(());
+            }
+            Pick::Nobody => {}
         }
 
         let live: Vec<_> = (0..streams).filter(|&i| self.seen[i] != Seen::Missing).collect();
@@ -131,10 +143,23 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         }
     }
 
+    fn pick(&self) -> Pick {
+        if let Some(seat) = &self.seat {
+            return seat.pick(self.seen.iter().map(|seen| *seen == Seen::Ready));
+        }
+        let streams = self.seen.len();
+        let mut places = (1..=streams).map(|step| (self.turn + step) % streams);
+        let ready = places.find(|&place| self.seen[place] == Seen::Ready);
+        ready.map_or(Pick::Nobody, |place| Pick::Ours { place, part: 1.0 })
+    }
+
     fn peek_is_due(&self) -> bool {
         let Some(peeked) = self.peeked else { return true };
         let has = |seen| self.seen.contains(&seen);
-        if has(Seen::Ready) {
+        if has(Seen::Ready) && self.seat.as_ref().is_some_and(Seat::is_strict) {
+            // Nothing is read while a queue before it might have a job.
+            self.seen[0] != Seen::Ready
+        } else if has(Seen::Ready) {
             peeked.elapsed() >= PEEK_EVERY && self.seen.iter().any(|seen| *seen != Seen::Ready)
         } else {
             has(Seen::Missing) && peeked.elapsed() >= self.missing_wait
@@ -178,7 +203,11 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         let shard = self.shard.clone();
         let streams: Vec<_> = from.iter().map(|&i| &shard.streams[i]).collect();
         let count = (slots.num_permits().min(self.most) / from.len()).max(1);
-        let reads = stream::read(&self.redis, &shard.shared.consumer, &streams, count, block).await;
+        let reading = stream::read(&self.redis, &shard.shared.consumer, &streams, count, block);
+        let reads = match &self.seat {
+            Some(seat) => seat.during(from, reading).await,
+            None => reading.await,
+        };
         // The reply may have been too big to arrive in time, so the next one is small.
         let reads =
             reads.inspect_err(|_| (self.in_doubt, self.peeked, self.most) = (true, None, 1))?;
@@ -195,10 +224,12 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             if read.entries.len() == count {
                 self.seen[stream] = Seen::Ready;
             }
+            if let Some(seat) = &self.seat {
+                seat.charge(stream, read.entries.len(), read.entries.len() == count);
+            }
             for (entry, job) in read.entries {
                 let Some(job) = job else {
-                    run::end_unstarted(
-                        &shard,
+                    shard.leases.end_unstarted(
                         stream,
                         entry,
                         Ending::Permanent("its stream entry is malformed".into()),
@@ -251,7 +282,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
                     .get(MOST_ENTRIES - 1)
                     .map(|last| EntryId { seq: last.seq.wrapping_add(1), ..*last });
                 for entry in owned.into_iter().filter(|entry| !held.contains(entry)) {
-                    run::end_unstarted(&self.shard, i, entry, HAND_BACK);
+                    self.shard.leases.end_unstarted(i, entry, HAND_BACK);
                 }
             }
         }

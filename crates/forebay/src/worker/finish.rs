@@ -62,6 +62,8 @@ fn announce(shard: &Shard, ticket: Ticket, ending: &Ending, fate: Fate) {
             tracing::warn!(id, queue, "job is dead; `forebay dead list` shows why");
             "dead"
         }
+        (Fate::Cancelled, _) => "cancelled",
+        (Fate::LeaseLost, Ending::Unconfirmed) => "completed",
         (Fate::LeaseLost | Fate::Locked, _) => return lease_lost(shard, ticket),
         (Fate::Scheduled, Ending::Snooze(_)) => "snoozed",
         (Fate::Scheduled, Ending::UnknownKind) => {

@@ -11,8 +11,8 @@ use crate::attempts::Ending;
 use crate::error::{Error, Result};
 use crate::limits;
 
-type Attempt = BoxFuture<'static, Result<(), Failure>>;
-type Handler<S> = Box<dyn Fn(&[u8], Context<S>) -> Attempt + Send + Sync>;
+pub(super) type Work = BoxFuture<'static, Result<(), Failure>>;
+type Handler<S> = Box<dyn Fn(&[u8], Context<S>) -> Work + Send + Sync>;
 
 pub(super) struct Handlers<S> {
     by_kind: HashMap<&'static str, Handler<S>>,
@@ -71,7 +71,7 @@ impl<S> Handlers<S> {
         self.by_kind.keys().try_for_each(|kind| limits::check_kind(kind))
     }
 
-    pub(super) fn start(&self, payload: Vec<u8>, cx: Context<S>) -> Attempt {
+    pub(super) fn start(&self, payload: Vec<u8>, cx: Context<S>) -> Work {
         match self.by_kind.get(cx.kind()).or(self.fallback.as_ref()) {
             Some(handler) => handler(&payload, cx),
             None => future::err(Failure(Ending::UnknownKind)).boxed(),

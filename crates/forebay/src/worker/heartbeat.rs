@@ -15,11 +15,9 @@ use crate::redis::Redis;
 const TICK: Duration = Duration::from_millis(250);
 /// The most entries in one script.
 const BATCH: usize = 1000;
-/// How long after its timeout an attempt is still kept alive, for its ending to be reported.
-const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 
 /// Beats until the guard is dropped. `redis` must not have been used on another runtime.
-pub(super) fn start(shards: Vec<Arc<Shard>>, redis: Redis, timeout: Duration) -> Result<DropGuard> {
+pub(super) fn start(shards: Vec<Arc<Shard>>, redis: Redis) -> Result<DropGuard> {
     let failed =
         |error| Error::new(ErrorKind::Setup, format!("cannot start the heartbeat thread: {error}"));
     let runtime =
@@ -27,41 +25,39 @@ pub(super) fn start(shards: Vec<Arc<Shard>>, redis: Redis, timeout: Duration) ->
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
     let beat = move || {
-        let beats = shards.iter().map(|shard| beat(shard, &redis, timeout + TIMEOUT_MARGIN));
+        let beats = shards.iter().map(|shard| beat(shard, &redis));
         runtime.block_on(stop.run_until_cancelled(join_all(beats)));
     };
     std::thread::Builder::new().name("forebay-heartbeat".into()).spawn(beat).map_err(failed)?;
     Ok(guard)
 }
 
-async fn beat(shard: &Shard, redis: &Redis, give_up: Duration) {
+async fn beat(shard: &Shard, redis: &Redis) {
     // A third of each queue's lease, once Redis has said what that is.
     let mut every = vec![Duration::ZERO; shard.streams.len()];
     loop {
         tokio::time::sleep(TICK).await;
-        if let Err(error) = renew(shard, redis, &mut every, give_up).await {
+        if let Err(error) = renew(shard, redis, &mut every).await {
             shard.shared.redis_outage.failed(&error);
         }
     }
 }
 
-async fn renew(
-    shard: &Shard,
-    redis: &Redis,
-    every: &mut [Duration],
-    give_up: Duration,
-) -> Result<()> {
-    for (stream, due) in shard.leases.due(every, give_up).into_iter().enumerate() {
+async fn renew(shard: &Shard, redis: &Redis, every: &mut [Duration]) -> Result<()> {
+    for (stream, due) in shard.leases.due(every).into_iter().enumerate() {
         let Some(due) = due else { continue };
-        // With none due it still asks, and so learns at once of a shorter lease.
+        // With none due it still asks, and so learns at once of a shorter lease or a cancellation.
         for tickets in due.chunks(BATCH).chain(due.is_empty().then_some(&[][..])) {
             let (entries, asked): (Vec<_>, _) =
                 (tickets.iter().map(|ticket| ticket.entry).collect(), Instant::now());
-            let (lease, lost) =
+            let renewal =
                 shard.streams[stream].renew(redis, &shard.shared.consumer, &entries).await?;
-            every[stream] = (lease / 3).saturating_sub(TICK);
+            every[stream] = (renewal.lease / 3).saturating_sub(TICK);
             shard.leases.renewed(tickets, asked);
-            for &ticket in lost.into_iter().filter_map(|place| tickets.get(place)) {
+            if !renewal.cancelled.is_empty() {
+                shard.leases.cancel(stream, &renewal.cancelled);
+            }
+            for &ticket in renewal.lost.into_iter().filter_map(|place| tickets.get(place)) {
                 if shard.leases.lose(ticket) {
                     finish::lease_lost(shard, ticket);
                 }

@@ -4,6 +4,7 @@
 //! enqueuer an acknowledgement means "done", so any other would lose the job.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::AbortHandle;
@@ -11,8 +12,12 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::Notify;
 
+use super::attempt::Attempt;
 use crate::attempts::Ending;
 use crate::stream::EntryId;
+
+/// How long an entry that never ran is kept alive, for its ending to be reported.
+const UNSTARTED_LIMIT: Duration = Duration::from_secs(300);
 
 /// Names one held entry. Slots are reused, so it is valid only while the entry still matches.
 #[derive(Clone, Copy)]
@@ -43,10 +48,24 @@ struct State {
 
 struct Lease {
     ticket: Ticket,
-    started: Instant,
+    /// After this it is left to expire. Its handler is blocking a thread, so its timeout cannot
+    /// fire, and nothing else in this process may be running either.
+    give_up_at: Instant,
     renewed: Instant,
-    /// Stops the handler. `None` once it has ended.
-    running: Option<AbortHandle>,
+    /// `None` once the handler has ended.
+    running: Option<Running>,
+}
+
+pub(super) struct Running {
+    pub(super) handler: AbortHandle,
+    pub(super) attempt: Arc<Attempt>,
+}
+
+impl Running {
+    fn stop(&self) {
+        self.handler.abort();
+        self.attempt.cancellation.raise();
+    }
 }
 
 impl State {
@@ -61,15 +80,35 @@ impl Leases {
         &self,
         stream: usize,
         entry: EntryId,
-        job: Option<i64>,
-        handler: AbortHandle,
+        running: Running,
         now: Instant,
+        longest: Duration,
     ) -> Ticket {
         let mut state = self.state.lock();
         let slot = state.held.vacant_entry();
-        let ticket = Ticket { slot: slot.key(), stream, entry, job };
-        slot.insert(Lease { ticket, started: now, renewed: now, running: Some(handler) });
+        let ticket = Ticket { slot: slot.key(), stream, entry, job: Some(running.attempt.job.id) };
+        slot.insert(Lease {
+            ticket,
+            give_up_at: now + longest,
+            renewed: now,
+            running: Some(running),
+        });
         ticket
+    }
+
+    /// Ends an attempt that no handler will see.
+    pub(super) fn end_unstarted(&self, stream: usize, entry: EntryId, ending: Ending) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let slot = state.held.vacant_entry();
+        let ticket = Ticket { slot: slot.key(), stream, entry, job: None };
+        slot.insert(Lease {
+            ticket,
+            give_up_at: now + UNSTARTED_LIMIT,
+            renewed: now,
+            running: None,
+        });
+        state.to_record.push((ticket, ending));
+        self.to_record.notify_one();
     }
 
     /// Queues an attempt's result, unless it has already ended or its lease was lost.
@@ -140,14 +179,11 @@ impl Leases {
     }
 
     /// For each stream that has any entry held, those last renewed more than its `age` ago.
-    ///
-    /// One held for longer than `give_up` is left to expire. Its handler is blocking a thread, so
-    /// its timeout cannot fire, and nothing else in this process may be running either.
-    pub(super) fn due(&self, age: &[Duration], give_up: Duration) -> Vec<Option<Vec<Ticket>>> {
+    pub(super) fn due(&self, age: &[Duration]) -> Vec<Option<Vec<Ticket>>> {
         let (mut due, now) = (vec![None; age.len()], Instant::now());
         for (_, lease) in &self.state.lock().held {
             let list: &mut Vec<_> = due[lease.ticket.stream].get_or_insert_default();
-            if now - lease.renewed >= age[lease.ticket.stream] && now - lease.started < give_up {
+            if now - lease.renewed >= age[lease.ticket.stream] && now < lease.give_up_at {
                 list.push(lease.ticket);
             }
         }
@@ -168,16 +204,28 @@ impl Leases {
     pub(super) fn lose(&self, ticket: Ticket) -> bool {
         let handler = self.state.lock().get(ticket).and_then(|lease| lease.running.take());
         let Some(handler) = handler else { return false };
-        handler.abort();
+        handler.stop();
         self.release([ticket].into_iter());
         true
+    }
+
+    /// Tells the handlers of these entries of a stream that their jobs are cancelled.
+    pub(super) fn cancel(&self, stream: usize, seqs: &HashSet<i64>) {
+        for (_, Lease { ticket, running, .. }) in &self.state.lock().held {
+            if let Some(running) = running
+                .as_ref()
+                .filter(|_| ticket.stream == stream && seqs.contains(&ticket.entry.seq))
+            {
+                running.attempt.cancellation.raise();
+            }
+        }
     }
 
     /// Stops every handler, and returns their tickets.
     pub(super) fn interrupt(&self) -> Vec<Ticket> {
         let state = self.state.lock();
         let interrupt = |(_, lease): (usize, &Lease)| {
-            lease.running.as_ref()?.abort();
+            lease.running.as_ref()?.stop();
             Some(lease.ticket)
         };
         state.held.iter().filter_map(interrupt).collect()

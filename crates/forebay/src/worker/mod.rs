@@ -3,6 +3,7 @@
 //! A job passes through `fetch`, `run` and `finish`, and is in `leases` all the while, where
 //! `heartbeat` keeps it alive. `crew` starts these and stops them in order.
 
+mod attempt;
 mod context;
 mod crew;
 mod failure;
@@ -10,8 +11,12 @@ mod fetch;
 mod finish;
 mod handlers;
 mod heartbeat;
+mod hooks;
 mod leases;
+mod records;
 mod run;
+mod signal;
+mod turns;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -26,9 +31,13 @@ use crate::limits;
 pub use context::Context;
 pub use failure::Failure;
 use handlers::Handlers;
+use hooks::Hook;
+pub use hooks::Next;
+use turns::Order;
 
 const MOST_CONCURRENCY: usize = 100_000;
 const MOST_QUEUES: usize = 1000;
+const MOST_WEIGHT: u32 = 1000;
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Runs jobs, each at least once.
@@ -59,7 +68,10 @@ pub struct Worker<S> {
     backend: Backend,
     state: Arc<S>,
     handlers: Handlers<S>,
-    queues: Option<BTreeSet<String>>,
+    hooks: Vec<Hook<S>>,
+    /// With their weights.
+    queues: Option<Vec<(String, u32)>>,
+    order: Order,
     concurrency: usize,
     timeout: Duration,
     grace: Duration,
@@ -72,7 +84,9 @@ impl<S: Send + Sync + 'static> Worker<S> {
             backend,
             state: Arc::new(state),
             handlers: Handlers::default(),
+            hooks: Vec::new(),
             queues: None,
+            order: Order::InTurn,
             concurrency: 32,
             timeout: Duration::from_secs(300),
             grace: Duration::from_secs(25),
@@ -105,10 +119,48 @@ impl<S: Send + Sync + 'static> Worker<S> {
         self
     }
 
+    /// Runs `hook` around every handler. The first that is added is the outermost.
+    ///
+    /// ```
+    /// # fn example(worker: forebay::Worker<()>) -> forebay::Worker<()> {
+    /// worker.wrap(|cx, next| async move {
+    ///     next.await.inspect_err(|failure| eprintln!("job {} failed: {failure}", cx.id()))
+    /// })
+    /// # }
+    /// ```
+    ///
+    /// A hook sees a panic or a timeout as a [`Failure`], and has 5 seconds more than the timeout.
+    pub fn wrap<F, Fut>(mut self, hook: F) -> Self
+    where
+        F: Fn(Context<S>, Next) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.hooks.push(Box::new(move |cx, next| Box::pin(hook(cx, next))));
+        self
+    }
+
     /// Takes jobs from these queues in turn, up to 1,000 of them. By default it takes from the
     /// [`Job::QUEUE`] of each handled kind.
     pub fn queues(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { queues: Some(names.into_iter().map(Into::into).collect()), ..self }
+        let names: BTreeSet<String> = names.into_iter().map(Into::into).collect();
+        Self { order: Order::InTurn, ..self.strict_queues(names) }
+    }
+
+    /// Takes jobs from the queues that have any in proportion to their weights, from 1 to 1,000.
+    pub fn weighted_queues<N: Into<String>>(
+        self,
+        queues: impl IntoIterator<Item = (N, u32)>,
+    ) -> Self {
+        let queues = queues.into_iter().map(|(name, weight)| (name.into(), weight));
+        Self { queues: Some(queues.collect()), order: Order::Weighted, ..self }
+    }
+
+    /// Takes a queue's jobs only while those before it have none, so a later one can starve.
+    pub fn strict_queues(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self {
+            order: Order::Strict,
+            ..self.weighted_queues(names.into_iter().map(|name| (name, 1)))
+        }
     }
 
     /// Runs at most this many jobs at once, over all queues: from 1 to 100,000, and 32 by default.
@@ -117,6 +169,7 @@ impl<S: Send + Sync + 'static> Worker<S> {
     }
 
     /// Fails an attempt that runs longer than this: at most a year, and 5 minutes by default.
+    /// A job's own timeout comes first, and then its kind's.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -148,10 +201,21 @@ impl<S: Send + Sync + 'static> Worker<S> {
         Ok(())
     }
 
-    fn checked_queues(&self) -> Result<Vec<String>> {
+    fn checked_queues(&self) -> Result<Vec<(String, u32)>> {
         self.handlers.check()?;
-        let queues = self.queues.as_ref().unwrap_or(self.handlers.queues());
-        queues.iter().try_for_each(|name| limits::check_queue(name))?;
+        let handled = || self.handlers.queues().iter().map(|name| (name.clone(), 1)).collect();
+        let queues = self.queues.clone().unwrap_or_else(handled);
+        let mut names = BTreeSet::new();
+        for (name, weight) in &queues {
+            limits::check_queue(name)?;
+            if !names.insert(name) {
+                return Err(Error::invalid(format!("queue {name} is named twice")));
+            } else if !(1..=MOST_WEIGHT).contains(weight) {
+                return Err(Error::invalid(format!(
+                    "the weight of {name} must be from 1 to {MOST_WEIGHT}, but is {weight}"
+                )));
+            }
+        }
         let refuse = |rule: String| Err(Error::invalid(rule));
         if !(1..=MOST_QUEUES).contains(&queues.len()) {
             refuse(format!(
@@ -169,7 +233,7 @@ impl<S: Send + Sync + 'static> Worker<S> {
                 self.timeout
             ))
         } else {
-            Ok(queues.iter().cloned().collect())
+            Ok(queues)
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -10,18 +11,29 @@ use futures_util::future::{AbortHandle, Abortable};
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
-use super::Context;
+use super::attempt::Attempt;
 use super::crew::Shard;
-use super::handlers::Handlers;
+use super::handlers::{Handlers, Work};
+use super::hooks::{Hook, Next};
+use super::leases::Running;
+use super::{Context, Failure};
 use crate::attempts::{Ending, storable};
+use crate::outage::Backoff;
 use crate::stream::{Delivery, EntryId};
 
 /// Back to the queue at once, uncharged.
 pub(super) const HAND_BACK: Ending = Ending::Snooze(Duration::ZERO);
+/// How much longer than the handler's timeout its hooks may take.
+const HOOK_MARGIN: Duration = Duration::from_secs(5);
+/// How long after its timeout an attempt is still kept alive, for its ending to be reported.
+const LEASE_MARGIN: Duration = Duration::from_secs(15);
+/// How long a job waits for Postgres to let it start, before it is handed back.
+const START_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Runner<S> {
     pub(super) state: Arc<S>,
     pub(super) handlers: Handlers<S>,
+    pub(super) hooks: Vec<Hook<S>>,
     pub(super) timeout: Duration,
 }
 
@@ -35,8 +47,6 @@ impl<S: Send + Sync + 'static> Runner<S> {
         slot: Option<OwnedSemaphorePermit>,
         now: Instant,
     ) {
-        let (handle, registration) = AbortHandle::new_pair();
-        let ticket = shard.leases.hold(stream, entry, Some(job.id), handle, now);
         let queue = shard.streams[stream].queue.clone();
         let span = tracing::info_span!(
             "job",
@@ -45,31 +55,97 @@ impl<S: Send + Sync + 'static> Runner<S> {
             queue = &*queue,
             attempt = job.attempt
         );
+        let timeout = job.timeout.unwrap_or(self.timeout).min(super::LONGEST_WAIT);
+        let (payload, attempt) = Attempt::new(shard.shared.clone(), queue, entry, job);
+        let (attempt, (handler, registration)) = (Arc::new(attempt), AbortHandle::new_pair());
+        let running = Running { handler, attempt: attempt.clone() };
+        let ticket = shard.leases.hold(stream, entry, running, now, timeout + LEASE_MARGIN);
         let (runner, shard) = (self.clone(), shard.clone());
-        // One block, so that a panic while decoding or dropping is caught like any other.
-        let attempt = async move {
-            let (payload, cx) = Context::new(runner.state.clone(), queue, job);
-            let handler = tokio::time::timeout(runner.timeout, runner.handlers.start(payload, cx));
-            match Abortable::new(handler, registration).await {
-                Ok(Ok(result)) => result.map_err(|failure| failure.0),
-                Ok(Err(_)) => {
-                    Err(Ending::Retry(format!("timed out after {:?}", runner.timeout), None))
-                }
-                Err(_) => Err(HAND_BACK),
-            }
-        };
         tokio::spawn(async move {
-            let result = AssertUnwindSafe(attempt.instrument(span)).catch_unwind().await;
+            // One block, so that a panic while dropping the handler is caught like any other.
+            let run = async {
+                let run = runner.run(&attempt, payload, timeout);
+                Abortable::new(run, registration).await.unwrap_or(Err(HAND_BACK))
+            };
+            let result = AssertUnwindSafe(run.instrument(span)).catch_unwind().await;
             shard.leases.finish(ticket, result.unwrap_or_else(|panic| Err(panicked(&*panic))));
             drop(slot);
         });
     }
+
+    /// The rare steps are boxed, to keep every job's task small.
+    async fn run(
+        self: &Arc<Self>,
+        attempt: &Arc<Attempt>,
+        mut payload: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<(), Ending> {
+        if attempt.job.needs_start {
+            payload = Box::pin(ask_to_start(attempt)).await.ok_or(HAND_BACK)?.into_bytes();
+        }
+        let cx = Context { state: self.state.clone(), attempt: attempt.clone() };
+        let result = match self.hooks.is_empty() {
+            true => limit(attempt, timeout, self.handlers.start(payload, cx)).await,
+            false => limit(attempt, timeout + HOOK_MARGIN, self.hooked(payload, cx, timeout)).await,
+        };
+        result.map_err(|failure| failure.0)?;
+        if attempt.is_transactional.load(Ordering::Acquire) {
+            return Err(Ending::Unconfirmed);
+        }
+        let output = attempt.output.lock().take();
+        match output {
+            Some(output) => Box::pin(store_output(attempt, output)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The hooks see a panic or a timeout as they see any other failure.
+    fn hooked(self: &Arc<Self>, payload: Vec<u8>, cx: Context<S>, timeout: Duration) -> Work {
+        let (runner, inner) = (self.clone(), cx.clone());
+        let handler = async move {
+            let attempt = inner.attempt.clone();
+            limit(&attempt, timeout, runner.handlers.start(payload, inner)).await
+        };
+        let handler = AssertUnwindSafe(handler).catch_unwind();
+        let handler =
+            handler.map(|result| result.unwrap_or_else(|panic| Err(Failure(panicked(&*panic)))));
+        (0..self.hooks.len()).rev().fold(handler.boxed(), |next, place| {
+            let (runner, cx) = (self.clone(), cx.clone());
+            async move { runner.hooks[place](cx, Next(next)).await }.boxed()
+        })
+    }
 }
 
-/// Ends an attempt that no handler will see.
-pub(super) fn end_unstarted(shard: &Shard, stream: usize, entry: EntryId, ending: Ending) {
-    let ticket = shard.leases.hold(stream, entry, None, AbortHandle::new_pair().0, Instant::now());
-    shard.leases.finish(ticket, Err(ending));
+async fn limit(attempt: &Attempt, timeout: Duration, work: Work) -> Result<(), Failure> {
+    tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
+        attempt.cancellation.raise();
+        Err(Failure(Ending::Retry(format!("timed out after {timeout:?}"), None)))
+    })
+}
+
+/// The payload, if the job may run. If not, handing it back finds it cancelled, expired or gone.
+async fn ask_to_start(attempt: &Attempt) -> Option<String> {
+    let (shared, mut backoff) = (&attempt.shared, Backoff::new());
+    let started = Instant::now();
+    while started.elapsed() < START_LIMIT {
+        if let Some(answer) =
+            shared.postgres_outage.pace(&mut backoff, shared.records.start(attempt).await).await
+        {
+            return answer;
+        }
+    }
+    None
+}
+
+/// The output is durable before the acknowledgement, so no job completes without it.
+async fn store_output(attempt: &Attempt, output: String) -> Result<(), Ending> {
+    let (shared, mut backoff) = (&attempt.shared, Backoff::new());
+    loop {
+        let stored = shared.records.report(attempt, None, Some(&output)).await;
+        if let Some(is_stored) = shared.postgres_outage.pace(&mut backoff, stored).await {
+            return if is_stored { Ok(()) } else { Err(HAND_BACK) };
+        }
+    }
 }
 
 fn panicked(panic: &(dyn Any + Send)) -> Ending {

@@ -1,23 +1,27 @@
--- Takes the staged rows with the ids $1: to the dead if over $2 bytes, otherwise to the schedule.
+-- Takes the staged rows with the ids $1: to the dead if too large or expired, otherwise to the schedule.
 -- Locked rows stay. Returns how many went, the earliest time in microseconds, and the dead ids.
 WITH taken AS (
     DELETE FROM forebay.staged_jobs
     WHERE id = ANY (ARRAY(SELECT id FROM forebay.staged_jobs WHERE id = ANY ($1) FOR UPDATE SKIP LOCKED))
-    RETURNING *
+    RETURNING *, CASE
+        WHEN forebay.size_fault(payload_bytes) IS NOT NULL
+            THEN forebay.add_error(errors, attempt, forebay.size_fault(payload_bytes))
+        WHEN forebay.deadline(options) <= greatest(now(), run_at) THEN forebay.add_expiry(errors, attempt)
+    END AS fatal_errors
 ), buried AS (
-    INSERT INTO forebay.dead_jobs (id, queue, kind, payload, headers, max_attempts, attempt, errors, enqueued_at)
-    SELECT id, queue, kind, payload, headers, max_attempts, attempt,
-           forebay.add_error(errors, attempt,
-               format('payload must be at most %s bytes of JSON, but is %s', $2, payload_bytes)),
-           enqueued_at
-    FROM taken WHERE payload_bytes > $2
-    RETURNING id
+    INSERT INTO forebay.dead_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, attempt, errors)
+    SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, attempt, fatal_errors
+    FROM taken WHERE fatal_errors IS NOT NULL
+    RETURNING id, forebay.conclude('dead', id, kind, options, attempt, errors)
 ), waiting AS (
-    INSERT INTO forebay.scheduled_jobs
-        (id, queue, kind, payload, headers, run_at, max_attempts, attempt, errors, enqueued_at, payload_bytes)
-    SELECT id, queue, kind, payload, headers, run_at, max_attempts, attempt, errors, enqueued_at, payload_bytes
-    FROM taken WHERE payload_bytes <= $2
+    INSERT INTO forebay.scheduled_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, attempt, errors)
+    SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, attempt, errors
+    FROM taken WHERE fatal_errors IS NULL
 )
 SELECT count(*) AS taken, ARRAY(SELECT id FROM buried) AS dead,
-       (extract(epoch FROM min(run_at) FILTER (WHERE payload_bytes <= $2)) * 1e6)::bigint AS earliest
+       (extract(epoch FROM min(run_at) FILTER (WHERE fatal_errors IS NULL)) * 1e6)::bigint AS earliest
 FROM taken

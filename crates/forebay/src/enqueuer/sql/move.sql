@@ -11,11 +11,12 @@ WITH taken AS (
           SELECT FROM forebay.staged_jobs WHERE ctid = job.ctid FOR UPDATE SKIP LOCKED) END
     RETURNING $4 + batch.n AS seq, batch.epoch, job.*
 )
-INSERT INTO forebay.in_flight_jobs
-    (seq, epoch, id, queue, kind, payload, headers, run_at, max_attempts, attempt, errors, enqueued_at, payload_bytes)
-SELECT seq, epoch, id, queue, kind, payload, headers, run_at, max_attempts,
-       least(greatest(attempt, 0), 2147483646) + 1, errors, enqueued_at, payload_bytes
+INSERT INTO forebay.in_flight_jobs (seq, epoch, id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, errors, attempt, recall_at)
+SELECT seq, epoch, id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, errors, least(greatest(attempt, 0), 2147483646) + 1, forebay.deadline(options)
 FROM taken
 -- Recorded in a sequence, which leaves no dead row behind, so that no seq is given out twice.
 WHERE (SELECT setval('forebay.entry_seq', $4 + cardinality($2))) IS NOT NULL
-RETURNING seq, id, kind, attempt, max_attempts, payload::text, headers::text
+RETURNING seq, id, kind, attempt, max_attempts, CASE WHEN options ? 'private' THEN 'null' ELSE payload::text END,
+    headers::text, options::text

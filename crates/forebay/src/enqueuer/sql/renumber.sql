@@ -1,10 +1,10 @@
 -- Gives the in-flight rows with the seqs $1 the epoch $2; the n-th gets seq $3 + n.
--- Locked rows stay as they are. Returns the new seqs. A repeat finds no rows.
+-- Locked and cancelled rows stay as they are. Returns the new seqs. A repeat finds no rows.
 WITH free AS MATERIALIZED (
     SELECT old.seq, old.n FROM unnest($1) WITH ORDINALITY AS old (seq, n),
-    LATERAL (SELECT FROM forebay.in_flight_jobs WHERE seq = old.seq FOR UPDATE SKIP LOCKED) AS job
+    LATERAL (SELECT FROM forebay.in_flight_jobs WHERE seq = old.seq AND NOT cancelled FOR UPDATE SKIP LOCKED) AS job
 ), renumbered AS (
-    UPDATE forebay.in_flight_jobs AS job SET epoch = $2, seq = $3 + free.n
+    UPDATE forebay.in_flight_jobs AS job SET epoch = $2, seq = $3 + free.n, recall_at = forebay.deadline(options)
     FROM free WHERE job.seq = free.seq
     RETURNING job.seq
 )

@@ -1,26 +1,27 @@
--- Reads the next staged rows of some queues, and changes nothing.
--- $1 queues; $2 and $3 their cursors' xid and id; $4 how many rows of each; $5 the xids that were
--- open at the last scan; $6 the payload limit.
--- Returns one row: the snapshot, the first of $5 that has ended since, and an array for each
--- column of the rows found. A size is negated if the job is not due, or is over the limit.
+-- Reads the next staged rows of some lanes, and changes nothing.
+-- $1 to $3 the lanes; $4 and $5 their cursors' xid and id; $6 the last xid to read; $7 how many
+-- rows of each; $8 the xids that were open at the last scan.
+-- Returns one row: the snapshot, the first of $8 that has ended since, and an array for each
+-- column of the rows found.
 WITH ended AS MATERIALIZED (
-    SELECT min(xid) AS xid FROM unnest($5) AS xid
+    SELECT min(xid) AS xid FROM unnest($8) AS xid
     WHERE pg_visible_in_snapshot(xid::text::xid8, (SELECT pg_current_snapshot()))
 ), start AS MATERIALIZED (
-    SELECT share.n, share.queue, share.ask, least(share.xid, ended.xid) AS xid,
+    SELECT share.n, share.queue, share.priority, share.tenant, share.until, share.ask,
+           least(share.xid, ended.xid) AS xid,
            CASE WHEN ended.xid <= share.xid THEN '-9223372036854775808' ELSE share.id END AS id
-    FROM ended, unnest($1, $2, $3, $4) WITH ORDINALITY AS share (queue, xid, id, ask, n)
+    FROM ended, unnest($1, $2, $3, $4, $5, $6, $7)
+        WITH ORDINALITY AS share (queue, priority, tenant, xid, id, until, ask, n)
 )
 SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint AS xmax,
        ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint) AS open_xids,
        (SELECT xid FROM ended) AS first_ended,
        array_agg(start.n) AS shares, array_agg(job.ctid) AS tids, array_agg(job.xid) AS xids,
-       array_agg(job.id) AS ids, array_agg(job.size) AS sizes
+       array_agg(job.id) AS ids, array_agg(job.size) AS sizes, array_agg(job.order_key) AS keys
 FROM start, LATERAL (
-    SELECT ctid, xid, id,
-           (payload_bytes::bigint + coalesce(octet_length(headers::text), 0))
-               * CASE WHEN run_at > now() OR payload_bytes > $6 THEN -1 ELSE 1 END AS size
+    SELECT ctid, xid, id, order_key, forebay.weigh(payload_bytes, headers, run_at, options) AS size
     FROM forebay.staged_jobs
-    WHERE queue = start.queue AND (xid, id) > (start.xid, start.id)
+    WHERE queue = start.queue AND priority = start.priority AND tenant = start.tenant
+      AND (xid, id) > (start.xid, start.id) AND xid <= start.until
     ORDER BY xid, id LIMIT start.ask
 ) AS job

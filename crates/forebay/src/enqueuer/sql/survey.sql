@@ -1,15 +1,16 @@
 -- Finds up to $3 queues that have staged jobs but are not among the sorted names $1, and the
--- seconds until the first scheduled job from $2 (Unix microseconds) on is due. Changes nothing.
+-- seconds until a schedule, and the first scheduled job from $2 (Unix microseconds) on, are due.
 -- It looks only between the known names, so their deleted rows cost nothing.
 WITH RECURSIVE gap (after, before, is_new) AS (
     SELECT after COLLATE "C", before, false FROM unnest(array_prepend('', $1), array_append($1, '~')) AS known (after, before)
     UNION ALL
     SELECT found.queue, gap.before, true FROM gap, LATERAL (
-        SELECT queue::text FROM forebay.staged_jobs AS job
+        SELECT queue FROM forebay.staged_jobs AS job
         WHERE job.queue > gap.after AND job.queue < gap.before ORDER BY job.queue LIMIT 1
     ) AS found
 )
 SELECT ARRAY(SELECT after FROM gap WHERE is_new LIMIT $3) AS new_queues,
        (SELECT extract(epoch FROM run_at - clock_timestamp())::float8 FROM forebay.scheduled_jobs
         WHERE run_at >= timestamptz 'epoch' + $2 * interval '1 microsecond'
-        ORDER BY run_at LIMIT 1) AS next_due
+        ORDER BY run_at LIMIT 1) AS next_due,
+       (SELECT extract(epoch FROM min(due_at) - clock_timestamp())::float8 FROM forebay.cron_entries) AS next_tick

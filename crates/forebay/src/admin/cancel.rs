@@ -1,0 +1,36 @@
+//! Cancelling a job.
+
+use sqlx::PgConnection;
+
+use crate::client::Client;
+use crate::error::Result;
+
+/// What [`Client::cancel`] did.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Cancellation {
+    /// No handler will see the job again.
+    Withdrawn,
+    /// The job is in Redis, where only the enqueuer can tell whether a worker has read it. It acts
+    /// about a quarter of a second after the commit; ask again then to learn what happened.
+    Requested,
+    /// A worker already had it. Its handler is told, and it will not be retried.
+    Signalled,
+    /// The job had already ended, or never was.
+    NotFound,
+}
+
+impl Client {
+    /// Cancels a job in any state, as of your commit. It is safe to repeat.
+    pub async fn cancel(&self, tx: &mut PgConnection, id: i64) -> Result<Cancellation> {
+        let cancel = sqlx::query_scalar(self.schema.sql("SELECT forebay.cancel($1)")).bind(id);
+        // Not `fetch_one`, which returns before a lone statement has committed.
+        let answer: Vec<String> = cancel.fetch_all(tx).await?;
+        Ok(match answer.first().map(String::as_str) {
+            Some("withdrawn") => Cancellation::Withdrawn,
+            Some("requested") => Cancellation::Requested,
+            Some("signalled") => Cancellation::Signalled,
+            _ => Cancellation::NotFound,
+        })
+    }
+}

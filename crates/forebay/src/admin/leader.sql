@@ -1,6 +1,0 @@
--- The name of the session that holds the leader's lock, if any does.
-SELECT coalesce(activity.application_name, 'backend ' || held.pid)
-FROM pg_locks AS held LEFT JOIN pg_stat_activity AS activity USING (pid)
-WHERE held.locktype = 'advisory' AND held.granted AND held.objsubid = 1
-  AND held.database = (SELECT oid FROM pg_database WHERE datname = current_database())
-  AND (held.classid::bigint << 32 | held.objid::bigint) = hashtextextended('forebay.leader', 0)

@@ -1,0 +1,105 @@
+//! Move: the statements that take rows out of staging.
+//!
+//! A crash before the commit leaves them staged. After it they are in flight but not in Redis,
+//! which the next leader sees from the watermark.
+
+use sqlx::Row;
+use sqlx::postgres::PgRow;
+
+use super::share::{Course, Share};
+use super::term::Term;
+use crate::error::Result;
+use crate::session::LOCK_TIMEOUT;
+
+impl Term {
+    /// Moves future jobs to the schedule, and expired or oversized ones to the dead. Returns
+    /// whether all went.
+    pub(super) async fn divert(&mut self, ids: &[i64]) -> Result<bool> {
+        if ids.is_empty() {
+            return Ok(true);
+        }
+        let session = &mut self.lock.session;
+        let row = match session.row(session.query(include_str!("sql/divert.sql")).bind(ids)).await {
+            // Someone has locked a table that ready jobs do not need.
+            Err(error) if error.sqlstate() == Some(LOCK_TIMEOUT) => return Ok(false),
+            row => row?,
+        };
+        self.schedule.expect(row.try_get("earliest")?);
+        let dead: Vec<i64> = row.try_get("dead")?;
+        if let Some(id) = dead.first() {
+            tracing::warn!(
+                jobs = dead.len(),
+                id,
+                "jobs are dead: expired, or over the payload limit"
+            );
+        }
+        Ok(row.try_get::<i64, _>("taken")? == ids.len() as i64)
+    }
+
+    /// Commits the move, and queues the batches. Returns for each share whether all of it went.
+    pub(super) async fn move_to_flight(&mut self, shares: &[Share]) -> Result<Vec<bool>> {
+        let (mut tids, mut ids, mut epochs) = (Vec::new(), Vec::new(), Vec::new());
+        for share in shares {
+            tids.extend(share.taken(Course::Send).map(|row| row.tid));
+            ids.extend(share.taken(Course::Send).map(|row| row.position.id));
+            epochs.resize(ids.len(), self.queues[share.place].epoch);
+        }
+        if ids.is_empty() {
+            return Ok(vec![true; shares.len()]);
+        }
+        self.mark_rates(shares).await?;
+        // Spent whether or not the statement succeeds.
+        let mut seq = self.last_seq;
+        self.last_seq += ids.len() as i64;
+        let session = &mut self.lock.session;
+        let query =
+            session.query(include_str!("sql/move.sql")).bind(tids).bind(ids).bind(epochs).bind(seq);
+        let mut rows = session.rows(query).await?;
+        tracing::trace!(target: "forebay::step", step = "moved");
+
+        let seq_of = |row: &PgRow| row.get_unchecked::<i64, _>(0);
+        rows.sort_by_key(seq_of);
+        let (mut rest, mut all_moved) = (&rows[..], Vec::new());
+        for shares in shares.chunk_by(|a, b| a.place == b.place) {
+            let queue = &mut self.queues[shares[0].place];
+            let end =
+                seq + shares.iter().flat_map(|share| share.taken(Course::Send)).count() as i64;
+            let ours;
+            (ours, rest) = rest.split_at(rest.partition_point(|row| seq_of(row) <= end));
+            let mut sent = queue.send(ours, &self.timeouts)?.into_iter().peekable();
+            for share in shares {
+                let mut is_whole = true;
+                for row in share.taken(Course::Send) {
+                    seq += 1;
+                    match sent.next_if(|&(moved, _)| moved == seq) {
+                        Some((_, size)) => {
+                            queue.ledger.push(seq, size);
+                            queue.flow.flight.send(seq, &share.lane, row.key.as_ref());
+                        }
+                        None => is_whole = false,
+                    }
+                }
+                all_moved.push(is_whole);
+            }
+        }
+        Ok(all_moved)
+    }
+
+    /// Before the move, so that a crash between them costs a wait and never breaks a rate.
+    async fn mark_rates(&mut self, shares: &[Share]) -> Result<()> {
+        let mut marks: (Vec<&str>, Vec<&str>, Vec<f64>) = Default::default();
+        for share in shares.iter().filter(|share| share.taken(Course::Send).next().is_some()) {
+            let (queue, tenant) = (&self.queues[share.place], &*share.lane.tenant);
+            let rules = &queue.flow.flight.rules;
+            for (tenant, rule) in [("", rules.queue), (tenant, rules.of(tenant))] {
+                marks.extend(rule.long_gap().map(|gap| (&*queue.stream.queue, tenant, gap)));
+            }
+        }
+        if !marks.0.is_empty() {
+            let session = &mut self.lock.session;
+            let mark = session.query(include_str!("sql/mark_rates.sql"));
+            session.execute(mark.bind(marks.0).bind(marks.1).bind(marks.2)).await?;
+        }
+        Ok(())
+    }
+}

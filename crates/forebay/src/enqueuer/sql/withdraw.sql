@@ -1,0 +1,26 @@
+-- Takes the rows with the seqs $1, whose entries are gone, out of flight, uncharged. $2 says that
+-- no worker read them. Each ends as cancelled, dies as expired, or returns to the front of its lane.
+-- Locked rows stay. Returns the lanes that have jobs back.
+WITH taken AS (
+    DELETE FROM forebay.in_flight_jobs
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM forebay.in_flight_jobs WHERE seq = ANY ($1) FOR UPDATE SKIP LOCKED))
+    RETURNING *, CASE WHEN cancelled THEN 'cancelled' WHEN forebay.deadline(options) <= now() THEN 'dead' END AS fate
+), answered AS (
+    UPDATE forebay.cancellations SET answer = 'withdrawn' WHERE $2 AND id = ANY (ARRAY(SELECT id FROM taken WHERE cancelled))
+), buried AS (
+    INSERT INTO forebay.dead_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, attempt, errors)
+    SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, attempt - 1, forebay.add_expiry(errors, attempt - 1)
+    FROM taken WHERE fate = 'dead'
+), staged AS (
+    INSERT INTO forebay.staged_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, attempt, errors, laned, xid)
+    OVERRIDING SYSTEM VALUE
+    SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+        enqueued_at, payload_bytes, run_at, attempt - 1, errors, priority <> 0 OR tenant <> '', 0
+    FROM taken WHERE fate IS NULL
+)
+SELECT priority, tenant, bool_or(fate IS NULL) AS is_back,
+       count(CASE WHEN fate IS NOT NULL THEN forebay.conclude(fate, id, kind, options, attempt - 1, errors) END)
+FROM taken GROUP BY priority, tenant

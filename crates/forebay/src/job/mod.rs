@@ -1,0 +1,198 @@
+//! What a job is: a type with a kind, and one such value ready to be enqueued.
+
+mod options;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use crate::limits::DEFAULT_MAX_ATTEMPTS;
+pub use options::Backoff;
+use options::{Hold, Options};
+
+const DEFAULT_QUEUE: &str = "default";
+
+/// A type whose values are jobs. Producers need it to be `Serialize`, and workers `Deserialize`.
+///
+/// ```
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Welcome { user_id: i64 }
+///
+/// impl forebay::Job for Welcome {
+///     const KIND: &'static str = "email.welcome";
+///     const QUEUE: &'static str = "mail";
+/// }
+/// ```
+pub trait Job {
+    /// The name that finds the handler: 1 to 128 of `A-Z a-z 0-9 _ . : / -`. It is stored with
+    /// each job, so it must not change when the type is renamed.
+    const KIND: &'static str;
+    /// The queue, unless the producer names another: 1 to 64 of `A-Z a-z 0-9 _ . : -`.
+    const QUEUE: &'static str = DEFAULT_QUEUE;
+    /// How many attempts it gets, unless the producer says otherwise.
+    const MAX_ATTEMPTS: u32 = DEFAULT_MAX_ATTEMPTS;
+    /// The [`NewJob::timeout`] of each one that is enqueued as this type.
+    const TIMEOUT: Option<Duration> = None;
+    /// The [`NewJob::backoff`] of each one that is enqueued as this type.
+    const BACKOFF: Option<Backoff> = None;
+}
+
+/// A job with options of its own, for [`Client::enqueue_many`](crate::Client::enqueue_many).
+///
+/// Any [`Job`] converts into one. Mistakes are reported when it is enqueued.
+#[derive(Clone)]
+#[must_use = "a job does nothing until it is enqueued"]
+pub struct NewJob {
+    pub(crate) kind: Cow<'static, str>,
+    pub(crate) payload: Result<String, String>,
+    pub(crate) queue: Cow<'static, str>,
+    pub(crate) max_attempts: u32,
+    /// A job with none of these takes a shorter way in.
+    pub(crate) extras: Option<Box<Extras>>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Extras {
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) start: Option<Start>,
+    pub(crate) priority: i32,
+    pub(crate) tenant: String,
+    pub(crate) order_key: Option<String>,
+    pub(crate) options: Options,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Start {
+    After(Duration),
+    At(SystemTime),
+}
+
+impl NewJob {
+    /// An untyped job: a kind, and anything that serializes to JSON.
+    pub fn json(kind: impl Into<Cow<'static, str>>, payload: impl Serialize) -> Self {
+        Self {
+            kind: kind.into(),
+            payload: serde_json::to_string(&payload).map_err(|error| error.to_string()),
+            queue: DEFAULT_QUEUE.into(),
+            max_attempts: DEFAULT_MAX_ATTEMPTS,
+            extras: None,
+        }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Extras)) -> Self {
+        change(self.extras.get_or_insert_default());
+        self
+    }
+
+    /// Puts it on this queue.
+    pub fn queue(self, name: impl Into<Cow<'static, str>>) -> Self {
+        Self { queue: name.into(), ..self }
+    }
+
+    /// Runs it no sooner than this long from now, by the database's clock.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.with(|job| job.start = Some(Start::After(delay)))
+    }
+
+    /// Runs it no sooner than this, by the database's clock.
+    pub fn run_at(self, time: impl Into<SystemTime>) -> Self {
+        self.with(|job| job.start = Some(Start::At(time.into())))
+    }
+
+    /// Gives it this many attempts, at least 1.
+    pub fn max_attempts(self, max_attempts: u32) -> Self {
+        Self { max_attempts, ..self }
+    }
+
+    /// Adds a header, such as a correlation id. Together they hold at most 16 KiB.
+    pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.with(|job| drop(job.headers.insert(name.into(), value.into())))
+    }
+
+    /// From -100 to 100, and 0 by default. Higher goes first, except that one start in ten goes
+    /// to the lower ones.
+    pub fn priority(self, priority: i32) -> Self {
+        self.with(|job| job.priority = priority)
+    }
+
+    /// Whose job it is: up to 128 bytes. Tenants share a queue evenly, and can have limits.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        self.with(|job| job.tenant = tenant.into())
+    }
+
+    /// A queue's jobs with this key run one at a time, in the order of their ids, retries included.
+    pub fn order_key(self, key: impl Into<String>) -> Self {
+        self.with(|job| job.order_key = Some(key.into()))
+    }
+
+    /// Enqueues nothing while an unfinished job of this kind has this key, of up to 256 bytes.
+    /// See [`Enqueued::is_duplicate`](crate::Enqueued::is_duplicate).
+    pub fn unique_key(self, key: impl Into<String>) -> Self {
+        self.with(|job| job.options.unique = Some((key.into(), Hold::Unfinished)))
+    }
+
+    /// Like [`unique_key`](Self::unique_key), but the key is also held for `period` after the job
+    /// ends: an idempotency key.
+    pub fn unique_for(self, key: impl Into<String>, period: Duration) -> Self {
+        self.with(|job| job.options.unique = Some((key.into(), Hold::AndAfter(period))))
+    }
+
+    /// Like [`unique_key`](Self::unique_key), but the key is held only while the job waits in
+    /// Postgres for its first attempt, and a twin replaces its payload, headers and time.
+    pub fn debounce(self, key: impl Into<String>) -> Self {
+        self.with(|job| job.options.unique = Some((key.into(), Hold::Waiting)))
+    }
+
+    /// Keeps a record of its state, progress, output and errors until this long after it ends.
+    /// See [`Client::wait_for`](crate::Client::wait_for).
+    pub fn track_for(self, retention: Duration) -> Self {
+        self.with(|job| job.options.track_for = Some(retention))
+    }
+
+    /// Keeps its payload out of Redis. The worker reads it from Postgres.
+    pub fn private(self) -> Self {
+        self.with(|job| job.options.private = true)
+    }
+
+    /// No attempt starts after this, by the database's clock. The job is then dead, as expired.
+    pub fn expires_at(self, time: impl Into<SystemTime>) -> Self {
+        self.with(|job| {
+            (job.options.expires_at, job.options.expires_in) = (Some(time.into()), None)
+        })
+    }
+
+    /// Like [`expires_at`](Self::expires_at), this long from now.
+    pub fn expires_in(self, span: Duration) -> Self {
+        self.with(|job| (job.options.expires_at, job.options.expires_in) = (None, Some(span)))
+    }
+
+    /// Fails an attempt that runs longer than this, whatever its kind's or its worker's timeout.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|job| job.options.timeout = Some(timeout))
+    }
+
+    /// Waits like this between attempts, whatever its kind's backoff.
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        self.with(|job| job.options.backoff = Some(backoff))
+    }
+}
+
+impl<J: Job + Serialize> From<J> for NewJob {
+    fn from(job: J) -> Self {
+        let job = Self::json(J::KIND, job).queue(J::QUEUE).max_attempts(J::MAX_ATTEMPTS);
+        J::BACKOFF.into_iter().fold(J::TIMEOUT.into_iter().fold(job, Self::timeout), Self::backoff)
+    }
+}
+
+// By hand, to keep the payload out of logs.
+impl fmt::Debug for NewJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NewJob")
+            .field("kind", &self.kind)
+            .field("queue", &self.queue)
+            .finish_non_exhaustive()
+    }
+}

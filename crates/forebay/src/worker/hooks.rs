@@ -1,0 +1,22 @@
+//! What a worker wraps around every handler.
+
+use std::pin::Pin;
+use std::task::Poll;
+
+use super::handlers::Work;
+use super::{Context, Failure};
+
+pub(super) type Hook<S> = Box<dyn Fn(Context<S>, Next) -> Work + Send + Sync>;
+
+/// The rest of an attempt, as a hook of [`Worker::wrap`](crate::Worker::wrap) gets it: any later
+/// hooks, and the handler. Nothing of it runs until it is awaited.
+#[must_use = "the handler does not run unless this is awaited"]
+pub struct Next(pub(super) Work);
+
+impl Future for Next {
+    type Output = Result<(), Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut std::task::Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll(cx)
+    }
+}

@@ -1,0 +1,61 @@
+//! The Postgres calls of jobs that are private, tracked or have a deadline. No other job makes any.
+
+use std::time::Duration;
+
+use sqlx::postgres::{PgPoolOptions, PgRow};
+use sqlx::{PgPool, Row};
+
+use super::attempt::Attempt;
+use crate::database::Database;
+use crate::error::Result;
+use crate::schema::Schema;
+use crate::session::{Query, within};
+
+const CONNECTIONS: u32 = 4;
+const LIMIT: Duration = Duration::from_secs(3);
+
+/// Opens connections as they are needed, and closes them when idle.
+pub(super) struct Records {
+    pool: PgPool,
+    schema: Schema,
+}
+
+impl Records {
+    pub(super) fn new(database: &Database) -> Self {
+        let pool = PgPoolOptions::new().max_connections(CONNECTIONS).test_before_acquire(false);
+        Self {
+            pool: pool.acquire_timeout(LIMIT).connect_lazy_with(database.connect_options().clone()),
+            schema: database.client().schema.clone(),
+        }
+    }
+
+    /// `$1` and `$2` name the attempt.
+    pub(super) fn query(&self, sql: &'static str, attempt: &Attempt) -> Query {
+        sqlx::query(self.schema.sql(sql)).bind(attempt.job.id).bind(attempt.entry.text())
+    }
+
+    /// The payload, unless the attempt must not run.
+    pub(super) async fn start(&self, attempt: &Attempt) -> Result<Option<String>> {
+        Ok(self.row(self.query("SELECT forebay.start($1, $2)::text", attempt)).await?.try_get(0)?)
+    }
+
+    /// Returns false if the attempt has ended.
+    pub(super) async fn report(
+        &self,
+        attempt: &Attempt,
+        progress: Option<&str>,
+        output: Option<&str>,
+    ) -> Result<bool> {
+        let report = self.query("SELECT forebay.report($1, $2, $3::jsonb, $4::jsonb)", attempt);
+        Ok(self.row(report.bind(progress).bind(output)).await?.try_get(0)?)
+    }
+
+    async fn row(&self, query: Query) -> Result<PgRow> {
+        let mut connection = self.pool.acquire().await?;
+        // Not `fetch_one`, which returns before the commit.
+        let rows = within(LIMIT, query.fetch_all(&mut *connection)).await;
+        // The pool would wait on a silent link for ever before it took the connection back.
+        let mut rows = rows.inspect_err(|_| drop(connection.detach()))?;
+        Ok(rows.pop().ok_or(sqlx::Error::RowNotFound)?)
+    }
+}
