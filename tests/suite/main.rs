@@ -6,6 +6,7 @@ mod cli;
 mod deployments;
 mod faults;
 mod harness;
+mod lifecycle;
 mod manual;
 mod migrations;
 mod mistakes;

@@ -1,0 +1,1 @@
+//! A job's whole life: exactly-once effects, uniqueness, cancel, tracking, deadlines and cron.
