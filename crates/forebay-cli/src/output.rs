@@ -1,11 +1,15 @@
 //! What commands print: text or JSON, neither of which can give orders to a terminal.
 
 use std::io::{self, Write};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
+use forebay::AttemptError;
 use serde::Serialize;
+
+/// How many ids a message names.
+const IDS_NAMED: usize = 10;
 
 /// The choice between text for people and JSON for programs.
 #[derive(clap::Args, Clone, Copy)]
@@ -58,9 +62,34 @@ pub(crate) fn table<const N: usize>(
     table.trim_fmt()
 }
 
+/// One of a job's errors.
+#[derive(Serialize)]
+pub(crate) struct Attempt<'a> {
+    pub(crate) attempt: u32,
+    pub(crate) at: String,
+    pub(crate) error: &'a str,
+}
+
+impl<'a> From<&'a AttemptError> for Attempt<'a> {
+    fn from(error: &'a AttemptError) -> Self {
+        Self { attempt: error.attempt(), at: time(error.at()), error: error.message() }
+    }
+}
+
 /// RFC 3339, in UTC.
 pub(crate) fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// As the flags take it, such as `1m 30s`.
+pub(crate) fn duration(span: Duration) -> String {
+    humantime::format_duration(span).to_string()
+}
+
+/// The first few, for a message.
+pub(crate) fn ids(ids: &[i64]) -> String {
+    let named: Vec<_> = ids.iter().take(IDS_NAMED).map(ToString::to_string).collect();
+    format!("{}{}", named.join(", "), if ids.len() > IDS_NAMED { ", …" } else { "" })
 }
 
 /// `1 job`, `2 jobs`.

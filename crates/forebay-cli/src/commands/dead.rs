@@ -3,20 +3,17 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use forebay::{DeadFilter, DeadJob};
+use forebay::{DeadFilter, DeadJob, JobState};
 use serde::Serialize;
-use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::with_postgres;
 use crate::output::Column::{Number, Text};
-use crate::output::{self, Format};
+use crate::output::{self, Attempt, Format};
 use crate::settings::Settings;
 
 /// How much of an error fits in a table. `--json` gives all of it.
 const ERROR_CHARS: usize = 100;
-/// How many wrong ids an error names.
-const IDS_NAMED: usize = 10;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -61,20 +58,8 @@ struct Job<'a> {
     errors: Vec<Attempt<'a>>,
 }
 
-#[derive(Serialize)]
-struct Attempt<'a> {
-    attempt: u32,
-    at: String,
-    error: &'a str,
-}
-
 impl<'a> From<&'a DeadJob> for Job<'a> {
     fn from(job: &'a DeadJob) -> Self {
-        let errors = job.errors().iter().map(|error| Attempt {
-            attempt: error.attempt(),
-            at: output::time(error.at()),
-            error: error.message(),
-        });
         Self {
             id: job.id(),
             queue: job.queue(),
@@ -82,7 +67,7 @@ impl<'a> From<&'a DeadJob> for Job<'a> {
             attempt: job.attempt(),
             died_at: output::time(job.died_at()),
             payload: job.payload(),
-            errors: errors.collect(),
+            errors: job.errors().iter().map(Attempt::from).collect(),
         }
     }
 }
@@ -146,18 +131,50 @@ fn shorten(error: &str) -> String {
     start.iter().chain(&['…']).chain(end).collect()
 }
 
+#[derive(Default, Serialize)]
+struct Outcome {
+    retried: Vec<i64>,
+    /// Still dead, because a twin holds the unique key.
+    key_held: Vec<i64>,
+    not_dead: Vec<i64>,
+}
+
 async fn retry(args: Retry, settings: &Settings) -> Result<()> {
-    let ids = args.ids.as_slice();
-    let retried = with_postgres(settings, async |client, db| client.retry_dead(db, ids).await);
-    let retried = BTreeSet::from_iter(retried.await?);
-    let not_dead: BTreeSet<_> = ids.iter().filter(|id| !retried.contains(id)).collect();
-    args.format.print(json!({ "retried": retried, "not_dead": not_dead }), |_| {
-        format!("Staged {} again.", output::count(retried.len() as u64, "job"))
+    let outcome = with_postgres(settings, async |client, db| {
+        let retried = BTreeSet::from_iter(client.retry_dead(db, &args.ids).await?);
+        let mut outcome = Outcome::default();
+        for id in BTreeSet::from_iter(args.ids) {
+            if retried.contains(&id) {
+                outcome.retried.push(id);
+            } else if client.job(db, id).await?.is_some_and(|job| job.state() == JobState::Dead) {
+                outcome.key_held.push(id);
+            } else {
+                outcome.not_dead.push(id);
+            }
+        }
+        Ok(outcome)
+    })
+    .await?;
+    args.format.print(&outcome, |outcome| {
+        format!("Staged {} again.", output::count(outcome.retried.len() as u64, "job"))
     })?;
-    if !not_dead.is_empty() {
-        let named: Vec<_> = not_dead.iter().take(IDS_NAMED).map(ToString::to_string).collect();
-        let more = if not_dead.len() > IDS_NAMED { ", …" } else { "" };
-        bail!("no dead job has the id {}{more}; see `forebay dead list`", named.join(", "));
+    let mut faults = Vec::new();
+    match outcome.key_held.as_slice() {
+        [] => {}
+        [id] => faults.push(format!(
+            "job {id} stays dead, because another job of its kind holds its unique key"
+        )),
+        ids => faults.push(format!(
+            "jobs {} stay dead, because other jobs of their kinds hold their unique keys",
+            output::ids(ids)
+        )),
+    }
+    if !outcome.not_dead.is_empty() {
+        let ids = output::ids(&outcome.not_dead);
+        faults.push(format!("no dead job has the id {ids}; see `forebay dead list`"));
+    }
+    if !faults.is_empty() {
+        bail!(faults.join("; "));
     }
     Ok(())
 }

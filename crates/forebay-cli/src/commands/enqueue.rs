@@ -1,43 +1,46 @@
 //! `forebay enqueue`
 
-use std::io::{self, Read};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use forebay::NewJob;
 use serde_json::json;
-use serde_json::value::RawValue;
 
 use super::with_postgres;
 use crate::exit::usage;
-use crate::output::Format;
+use crate::flags::Template;
+use crate::output::{self, Format};
 use crate::settings::Settings;
-
-/// More than a payload's 1 MiB, since indentation does not count towards that.
-const LARGEST_INPUT: u64 = 8 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The job's kind, such as email.welcome
-    kind: String,
-    /// The payload, or - to read it from standard input
-    #[arg(value_name = "JSON", default_value = "{}", allow_negative_numbers = true)]
-    payload: String,
-    /// The queue
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    queue: String,
+    #[command(flatten)]
+    template: Template,
     /// Run it no sooner than this long from now, such as 90s or 2h
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
     /// Run it no sooner than this, such as 2030-01-31T09:00:00+01:00
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "delay")]
     run_at: Option<SystemTime>,
-    /// How many attempts it gets [default: 12]
-    #[arg(long, value_name = "N")]
-    max_attempts: Option<u32>,
-    /// A header; repeat the flag for more
-    #[arg(long, value_name = "NAME=VALUE")]
-    header: Vec<String>,
+    /// Start no attempt later than this long from now; the job is then dead
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    expires_in: Option<Duration>,
+    /// Start no attempt after this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "expires_in")]
+    expires_at: Option<SystemTime>,
+    /// Enqueue nothing while an unfinished job of this kind has this key
+    #[arg(long, value_name = "KEY")]
+    unique_key: Option<String>,
+    /// Hold the unique key for this long after the job ends, too
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(requires = "unique_key")]
+    unique_for: Option<Duration>,
+    /// Hold the unique key only while the job waits; a twin replaces its payload and time
+    #[arg(long, requires = "unique_key", conflicts_with = "unique_for")]
+    debounce: bool,
+    /// Keep a record for `forebay job` until this long after it ends
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    track_for: Option<Duration>,
     #[command(flatten)]
     format: Format,
 }
@@ -45,49 +48,55 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
     let format = args.format;
     let job = new_job(args)?;
-    let id = with_postgres(settings, async |client, db| client.enqueue(db, job).await).await?.id();
-    format.print(json!({ "id": id }), |_| id.to_string())
+    let enqueued =
+        with_postgres(settings, async |client, db| client.enqueue(db, job).await).await?;
+    let (id, duplicate) = (enqueued.id(), enqueued.is_duplicate());
+    format.print(json!({ "id": id, "duplicate": duplicate }), |_| {
+        // Not on standard output, which scripts read as the id.
+        if duplicate {
+            output::note(&format!("Duplicate: job {id} holds this unique key, so none was added."));
+        }
+        id.to_string()
+    })
 }
 
 fn new_job(args: Args) -> Result<NewJob> {
-    let text = if args.payload == "-" { read_stdin()? } else { args.payload };
-    // Raw, so that numbers keep every digit.
-    let payload: &RawValue =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            usage(format!("the payload is not JSON ({error}); write it like '{{\"user_id\": 7}}'"))
-        })?;
-    let mut job = NewJob::json(args.kind, payload).queue(args.queue);
+    args.check_deadline()?;
+    let mut job = args.template.into_job()?;
     if let Some(delay) = args.delay {
         job = job.delay(delay);
     }
     if let Some(time) = args.run_at {
         job = job.run_at(time);
     }
-    if let Some(max_attempts) = args.max_attempts {
-        job = job.max_attempts(max_attempts);
+    if let Some(span) = args.expires_in {
+        job = job.expires_in(span);
     }
-    // Split here and not by clap, which would print a wrong one: it may hold a token.
-    for header in &args.header {
-        let (name, value) = header
-            .split_once('=')
-            .filter(|(name, _)| !name.is_empty())
-            .ok_or_else(|| usage("a header has no name; write --header NAME=VALUE"))?;
-        job = job.header(name, value);
+    if let Some(time) = args.expires_at {
+        job = job.expires_at(time);
     }
-    Ok(job)
+    if let Some(retention) = args.track_for {
+        job = job.track_for(retention);
+    }
+    Ok(match (args.unique_key, args.unique_for) {
+        (None, _) => job,
+        (Some(key), Some(period)) => job.unique_for(key, period),
+        (Some(key), None) if args.debounce => job.debounce(key),
+        (Some(key), None) => job.unique_key(key),
+    })
 }
 
-fn read_stdin() -> Result<String> {
-    let mut bytes = Vec::new();
-    let mut input = io::stdin().take(LARGEST_INPUT + 1);
-    input.read_to_end(&mut bytes).context("cannot read standard input")?;
-    if bytes.len() as u64 > LARGEST_INPUT {
-        return Err(usage(
-            "standard input is over 8 MiB, and a payload may be at most 1 MiB of JSON; store the \
-             data elsewhere and enqueue its key",
-        ));
+impl Args {
+    /// Compares only like with like, since this machine's clock is not the database's.
+    fn check_deadline(&self) -> Result<()> {
+        if self.delay.zip(self.expires_in).is_some_and(|(start, end)| end <= start) {
+            Err(usage("--expires-in must be more than --delay, or the job could never run"))
+        } else if self.run_at.zip(self.expires_at).is_some_and(|(start, end)| end <= start) {
+            Err(usage("--expires-at must be after --run-at, or the job could never run"))
+        } else {
+            Ok(())
+        }
     }
-    String::from_utf8(bytes).map_err(|_| usage("standard input is not UTF-8; convert it to UTF-8"))
 }
 
 fn parse_time(text: &str) -> Result<SystemTime, &'static str> {

@@ -1,10 +1,13 @@
 //! The subcommands, one to a file.
 
 mod bench;
+mod cron;
 mod dead;
 mod dev;
 mod enqueue;
 mod enqueuer;
+mod job;
+mod kind;
 mod migrate;
 mod queue;
 mod status;
@@ -26,12 +29,20 @@ pub(crate) enum Command {
     /// Run a program for each job
     Work(work::Args),
     /// Enqueue one job, and print its id
-    Enqueue(enqueue::Args),
+    Enqueue(Box<enqueue::Args>),
     /// Show who leads, and each queue's jobs by state
     Status(status::Args),
-    /// Change a queue's settings, or rebuild its stream
+    /// Show one job and why it waits, or cancel jobs
+    Job(job::Args),
+    /// Show, set, limit, pause or resume a queue
     #[command(subcommand)]
     Queue(queue::Command),
+    /// Set the timeout and backoff of a kind's jobs
+    #[command(subcommand)]
+    Kind(kind::Command),
+    /// Enqueue jobs on a schedule
+    #[command(subcommand)]
+    Cron(cron::Command),
     /// List and retry jobs that failed for good
     #[command(subcommand)]
     Dead(dead::Command),
@@ -53,9 +64,12 @@ impl Command {
     pub(crate) async fn run(self, settings: &Settings) -> Result<()> {
         match self {
             Self::Migrate(args) => migrate::run(args, settings).await,
-            Self::Enqueue(args) => enqueue::run(args, settings).await,
+            Self::Enqueue(args) => enqueue::run(*args, settings).await,
             Self::Status(args) => status::run(args, settings).await,
+            Self::Job(args) => job::run(args, settings).await,
             Self::Queue(command) => queue::run(command, settings).await,
+            Self::Kind(command) => kind::run(command, settings).await,
+            Self::Cron(command) => cron::run(command, settings).await,
             Self::Dead(command) => dead::run(command, settings).await,
             Self::Enqueuer(args) => stoppable(|stop| enqueuer::run(args, settings, stop)).await,
             Self::Work(args) => stoppable(|stop| work::run(args, settings, stop)).await,

@@ -24,17 +24,21 @@ const SPARE_FILES: u64 = 128;
 #[command(after_help = "\
 The program gets the payload on standard input, and FOREBAY_JOB_ID, FOREBAY_JOB_KIND, \
 FOREBAY_JOB_QUEUE, FOREBAY_JOB_ATTEMPT and FOREBAY_JOB_HEADERS in its environment. Exit 0 \
-completes the job, 65 fails it for good, and anything else retries it.")]
+completes the job, 65 fails it for good, and anything else retries it. A program whose job is \
+cancelled is killed.")]
 pub(crate) struct Args {
-    /// The queues to take jobs from
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    #[arg(num_args = 1.., value_delimiter = ',')]
-    queue: Vec<String>,
+    /// The queues to take jobs from: in turn, or in proportion to weights from 1 to 1000
+    #[arg(long, value_name = "NAME[=WEIGHT]", default_value = "default")]
+    #[arg(num_args = 1.., value_delimiter = ',', value_parser = parse_queue)]
+    queue: Vec<(String, Option<u32>)>,
+    /// Take a queue's jobs only while the queues named before it have none
+    #[arg(long)]
+    strict: bool,
     /// How many programs may run at once
     #[arg(long, value_name = "N", default_value_t = 32)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     concurrency: u32,
-    /// How long an attempt may take before it is killed and fails
+    /// How long an attempt may take before it is killed, unless its job or kind says otherwise
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     #[arg(value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -51,14 +55,25 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken) -> Result<()> {
+    let is_weighted = args.queue.iter().any(|(_, weight)| weight.is_some());
+    if is_weighted && args.strict {
+        return Err(usage("--strict goes by the order of the queues, so they cannot have weights"));
+    }
     let program = Program::find(args.program)?;
     reserve_files(args.concurrency)?;
     let backend = settings.backend()?;
     backend.check().await?;
     let probe = Probe { backend: Mutex::new(backend.clone()), stop: stop.clone() };
     let work = async {
-        Worker::builder(backend, program)
-            .queues(args.queue)
+        let (worker, queues) = (Worker::builder(backend, program), args.queue.into_iter());
+        let worker = if is_weighted {
+            worker.weighted_queues(queues.map(|(name, weight)| (name, weight.unwrap_or(1))))
+        } else if args.strict {
+            worker.strict_queues(queues.map(|(name, _)| name))
+        } else {
+            worker.queues(queues.map(|(name, _)| name))
+        };
+        worker
             .concurrency(args.concurrency as usize)
             .timeout(args.timeout)
             .grace(args.grace)
@@ -70,6 +85,12 @@ pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken
         Some(address) => Listener::bind(address).await?.serve_during(probe, work).await,
         None => Ok(work.await?),
     }
+}
+
+fn parse_queue(text: &str) -> Result<(String, Option<u32>), &'static str> {
+    let Some((name, weight)) = text.split_once('=') else { return Ok((text.into(), None)) };
+    let weight = weight.parse().map_err(|_| "write a whole number for the weight, as in mail=3")?;
+    Ok((name.into(), Some(weight)))
 }
 
 /// Raises the limit on open files as far as needed. Running out would fail innocent jobs.

@@ -50,9 +50,19 @@ impl Program {
 /// The handler of every kind of job. Dropping it kills the program and all that it started.
 pub(crate) async fn attempt(payload: Box<RawValue>, job: Context<Program>) -> Result<(), Failure> {
     let program = job.state();
-    let (status, last_words) = run(program.command(&job), payload.get())
-        .await
-        .map_err(|error| format!("cannot run {}: {error}", program.path.display()))?;
+    let ended = tokio::select! {
+        // A program that has already exited has decided the outcome.
+        biased;
+        ended = run(program.command(&job), payload.get()) => ended,
+        () = job.cancelled() => {
+            // Shutdown raises the same signal as it drops this handler. Letting it do so first
+            // keeps that attempt uncharged.
+            tokio::task::yield_now().await;
+            return Err("killed, because the job was cancelled".into());
+        }
+    };
+    let (status, last_words) =
+        ended.map_err(|error| format!("cannot run {}: {error}", program.path.display()))?;
     let error = match last_words.as_str() {
         "" => status.to_string(),
         _ => format!("{last_words} ({status})"),

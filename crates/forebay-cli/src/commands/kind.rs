@@ -1,0 +1,87 @@
+//! `forebay kind`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use forebay::KindPolicy;
+use serde_json::json;
+
+use super::with_postgres;
+use crate::exit::usage;
+use crate::flags::Policy;
+use crate::output::Column::{Number, Text};
+use crate::output::{self, Format};
+use crate::settings::Settings;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Replace a kind's timeout and backoff; what is not given goes back to its default
+    Set(Set),
+    /// Give a kind the default timeout and backoff again
+    Reset(Reset),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Set {
+    /// The kind, such as email.welcome
+    kind: String,
+    #[command(flatten)]
+    policy: Policy,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Reset {
+    /// The kind, such as email.welcome
+    kind: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) async fn run(command: Command, settings: &Settings) -> Result<()> {
+    match command {
+        Command::Set(args) if args.policy == Policy::default() => Err(usage(
+            "give --timeout, --backoff, --backoff-factor or --max-backoff; `forebay kind reset` \
+             restores the defaults",
+        )),
+        Command::Set(args) => replace(&args.kind, args.policy, args.format, settings).await,
+        Command::Reset(args) => replace(&args.kind, Policy::default(), args.format, settings).await,
+    }
+}
+
+async fn replace(kind: &str, given: Policy, format: Format, settings: &Settings) -> Result<()> {
+    let mut policy = KindPolicy::new();
+    if let Some(timeout) = given.timeout {
+        policy = policy.timeout(timeout);
+    }
+    if let Some(backoff) = given.to_backoff() {
+        policy = policy.backoff(backoff);
+    }
+    with_postgres(settings, async |client, db| client.set_kind(db, kind, policy).await).await?;
+    let seconds = |span: Option<Duration>| span.map(|span| span.as_secs_f64());
+    let data = json!({
+        "kind": kind,
+        "timeout_seconds": seconds(given.timeout),
+        "backoff_seconds": seconds(given.backoff),
+        "backoff_factor": given.backoff_factor,
+        "max_backoff_seconds": seconds(given.max_backoff),
+    });
+    format.print(data, |_| {
+        let columns = [
+            Text("KIND"),
+            Number("TIMEOUT"),
+            Number("BACKOFF"),
+            Number("FACTOR"),
+            Number("MAX BACKOFF"),
+        ];
+        let row = [
+            Some(kind.into()),
+            given.timeout.map(output::duration),
+            given.backoff.map(output::duration),
+            given.backoff_factor.map(|factor| factor.to_string()),
+            given.max_backoff.map(output::duration),
+        ];
+        output::table(columns, [row.map(|cell| cell.unwrap_or("default".into()))])
+    })
+}

@@ -1,0 +1,76 @@
+//! `forebay queue pause` and `forebay queue resume`
+
+use anyhow::{Result, bail};
+use forebay::Scope;
+
+use super::rule::Rule;
+use crate::commands::with_postgres;
+use crate::output::{self, Format};
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The queue
+    queue: String,
+    /// Only this tenant's jobs
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Args {
+    fn scope(&self) -> Scope<'_> {
+        self.tenant.as_deref().map_or(Scope::Queue, Scope::Tenant)
+    }
+
+    fn subject(&self) -> String {
+        match &self.tenant {
+            Some(name) => format!("Tenant {} of queue {}", output::escape(name), self.queue),
+            None => format!("Queue {}", self.queue),
+        }
+    }
+}
+
+pub(super) async fn pause(args: Args, settings: &Settings) -> Result<()> {
+    let (queue, scope) = (args.queue.as_str(), args.scope());
+    let (is_new, rules) = with_postgres(settings, async |client, db| {
+        let is_new = client.queue_settings(db, queue).await?.is_none();
+        client.pause(db, queue, scope).await?;
+        Ok((is_new, client.flow_rules(db, queue).await?))
+    })
+    .await?;
+    args.format.print(Rule::of(scope, &rules), |_| format!("{} is paused.", args.subject()))?;
+    // Pausing ahead of the first job is allowed, but a typing mistake leaves the real queue running.
+    if is_new {
+        output::note(&format!("Until now, {}.", super::unknown(queue)));
+    }
+    Ok(())
+}
+
+pub(super) async fn resume(args: Args, settings: &Settings) -> Result<()> {
+    let (queue, scope) = (args.queue.as_str(), args.scope());
+    let rules = with_postgres(settings, async |client, db| {
+        if client.queue_settings(db, queue).await?.is_none() {
+            return Ok(None);
+        }
+        let before = client.flow_rules(db, queue).await?;
+        client.resume(db, queue, scope).await?;
+        Ok(Some(before))
+    });
+    let Some(before) = rules.await? else { bail!(super::unknown(queue)) };
+    let mut rule = Rule::of(scope, &before);
+    let change = if std::mem::take(&mut rule.paused) { "is resumed" } else { "was not paused" };
+    args.format.print(rule, |_| format!("{} {change}.", args.subject()))?;
+
+    let mut others = before.iter().filter(|rule| rule.is_paused() && rule.scope() != scope);
+    if scope != Scope::Queue {
+        if others.any(|rule| rule.scope() == Scope::Queue) {
+            output::note("The whole queue is still paused.");
+        }
+    } else if let tenants @ 1.. = others.count() as u64 {
+        let tenants = output::count(tenants, "tenant");
+        output::note(&format!("It still has {tenants} paused; see `forebay queue show {queue}`."));
+    }
+    Ok(())
+}

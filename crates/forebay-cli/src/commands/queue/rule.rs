@@ -1,0 +1,93 @@
+//! The limits and the pause of one scope, as they are printed.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use forebay::{FlowRule, Scope};
+use serde::{Serialize, Serializer};
+
+use crate::output;
+use crate::output::Column::{Number, Text};
+
+/// Written like `100/1m`.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Rate {
+    pub(super) attempts: u32,
+    #[serde(rename = "per_seconds", serialize_with = "seconds")]
+    pub(super) per: Duration,
+}
+
+fn seconds<S: Serializer>(span: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(span.as_secs_f64())
+}
+
+impl FromStr for Rate {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (attempts, per) = text.split_once('/').ok_or(())?;
+        let one = if per.starts_with(char::is_alphabetic) { "1" } else { "" };
+        let per = humantime::parse_duration(&format!("{one}{per}")).map_err(drop)?;
+        Ok(Self { attempts: attempts.parse().map_err(drop)?, per })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.attempts, output::duration(self.per))
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Rule {
+    /// As in SQL: none for the whole queue, and `*` for each tenant.
+    tenant: Option<String>,
+    pub(super) concurrency: Option<u32>,
+    pub(super) rate: Option<Rate>,
+    pub(super) paused: bool,
+}
+
+impl Rule {
+    /// A scope that has no stored rule has no limits and no pause.
+    pub(super) fn of(scope: Scope<'_>, rules: &[FlowRule]) -> Self {
+        let stored = rules.iter().find(|rule| rule.scope() == scope);
+        let blank = Self { tenant: tenant(scope), concurrency: None, rate: None, paused: false };
+        stored.map_or(blank, Self::from)
+    }
+}
+
+impl From<&FlowRule> for Rule {
+    fn from(rule: &FlowRule) -> Self {
+        Self {
+            tenant: tenant(rule.scope()),
+            concurrency: rule.concurrency(),
+            rate: rule.rate().map(|(attempts, per)| Rate { attempts, per }),
+            paused: rule.is_paused(),
+        }
+    }
+}
+
+fn tenant(scope: Scope<'_>) -> Option<String> {
+    match scope {
+        Scope::Tenant(name) => Some(name.into()),
+        Scope::EachTenant => Some("*".into()),
+        _ => None,
+    }
+}
+
+pub(super) fn table(rules: impl IntoIterator<Item = Rule>) -> String {
+    let rows = rules.into_iter().map(|rule| {
+        [
+            match rule.tenant.as_deref() {
+                None => "whole queue".into(),
+                Some("*") => "each tenant".into(),
+                Some(name) => format!("tenant {name}"),
+            },
+            rule.concurrency.map_or("-".into(), |jobs| jobs.to_string()),
+            rule.rate.map_or("-".into(), |rate| rate.to_string()),
+            if rule.paused { "yes" } else { "no" }.into(),
+        ]
+    });
+    output::table([Text("SCOPE"), Number("CONCURRENCY"), Number("RATE"), Text("PAUSED")], rows)
+}

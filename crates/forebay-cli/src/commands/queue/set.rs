@@ -1,0 +1,94 @@
+//! `forebay queue set`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use forebay::{QueueChange, QueueSettings};
+use serde::Serialize;
+
+use crate::commands::with_postgres;
+use crate::output::Column::{Number, Text};
+use crate::output::{self, Format};
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The queue; it need not exist yet
+    queue: String,
+    /// How long a worker may be silent before its job is taken back: 1s to 24h, at first 30s
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    lease: Option<Duration>,
+    /// The most jobs that Redis holds: 1 to 1000000, at first 20000
+    #[arg(long, value_name = "JOBS")]
+    window: Option<u64>,
+    /// The most bytes that Redis holds: 1MiB to 64GiB, at first 64MiB
+    #[arg(long, value_name = "SIZE")]
+    window_bytes: Option<ByteSize>,
+    /// Whether a dead job holds up the later jobs of its order key: at first false
+    #[arg(long, value_name = "BOOL")]
+    dead_blocks_key: Option<bool>,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// A queue's settings, as they are printed.
+#[derive(Serialize)]
+pub(super) struct Stored<'a> {
+    queue: &'a str,
+    lease_seconds: f64,
+    window: u64,
+    window_bytes: u64,
+    dead_blocks_key: bool,
+}
+
+impl<'a> Stored<'a> {
+    pub(super) fn new(queue: &'a str, settings: QueueSettings) -> Self {
+        Self {
+            queue,
+            lease_seconds: settings.lease().as_secs_f64(),
+            window: settings.window(),
+            window_bytes: settings.window_bytes(),
+            dead_blocks_key: settings.dead_blocks_key(),
+        }
+    }
+
+    pub(super) fn table(self) -> String {
+        let columns = [
+            Text("QUEUE"),
+            Number("LEASE"),
+            Number("WINDOW"),
+            Number("WINDOW BYTES"),
+            Text("DEAD BLOCKS KEY"),
+        ];
+        let row = [
+            self.queue.into(),
+            output::duration(Duration::from_secs_f64(self.lease_seconds)),
+            self.window.to_string(),
+            ByteSize(self.window_bytes).to_string(),
+            self.dead_blocks_key.to_string(),
+        ];
+        output::table(columns, [row])
+    }
+}
+
+pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
+    let mut change = QueueChange::new();
+    if let Some(lease) = args.lease {
+        change = change.lease(lease);
+    }
+    if let Some(jobs) = args.window {
+        change = change.window(jobs);
+    }
+    if let Some(size) = args.window_bytes {
+        change = change.window_bytes(size.as_u64());
+    }
+    if let Some(blocks) = args.dead_blocks_key {
+        change = change.dead_blocks_key(blocks);
+    }
+    let queue = args.queue.as_str();
+    let stored =
+        with_postgres(settings, async |client, db| client.set_queue(db, queue, change).await)
+            .await?;
+    args.format.print(Stored::new(queue, stored), Stored::table)
+}

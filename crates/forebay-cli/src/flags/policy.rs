@@ -1,0 +1,42 @@
+//! The timeout and backoff, which a job, a schedule or a whole kind can have.
+
+use std::time::Duration;
+
+use forebay::Backoff;
+
+/// As in SQL, for a backoff of which only the factor or the cap is given.
+const FIRST_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Policy {
+    /// Fail an attempt that runs longer than this
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Option<Duration>,
+    /// The wait after the first failed attempt [default: 2s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) backoff: Option<Duration>,
+    /// How many times longer each later wait is: 1 to 100 [default: 3]
+    #[arg(long, value_name = "FACTOR")]
+    pub(crate) backoff_factor: Option<f64>,
+    /// The longest wait [default: 1h, or --backoff if that is more]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) max_backoff: Option<Duration>,
+}
+
+impl Policy {
+    /// `None` if none of the three flags is given.
+    pub(crate) fn to_backoff(self) -> Option<Backoff> {
+        if (self.backoff, self.backoff_factor, self.max_backoff) == (None, None, None) {
+            return None;
+        }
+        let usual = self.max_backoff.map_or(FIRST_WAIT, |longest| longest.min(FIRST_WAIT));
+        let mut backoff = Backoff::new(self.backoff.unwrap_or(usual));
+        if let Some(factor) = self.backoff_factor {
+            backoff = backoff.factor(factor);
+        }
+        if let Some(longest) = self.max_backoff {
+            backoff = backoff.max(longest);
+        }
+        Some(backoff)
+    }
+}

@@ -1,0 +1,105 @@
+//! A job without a time or an identity: what `enqueue` and `cron set` have in common.
+
+use std::io::{self, Read};
+
+use anyhow::{Context, Result};
+use forebay::NewJob;
+use serde_json::value::RawValue;
+
+use super::Policy;
+use crate::exit::usage;
+
+/// More than a payload's 1 MiB, since indentation does not count towards that.
+const LARGEST_INPUT: u64 = 8 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Template {
+    /// The job's kind, such as email.welcome
+    kind: String,
+    /// The payload, or - to read it from standard input
+    #[arg(value_name = "JSON", default_value = "{}", allow_negative_numbers = true)]
+    payload: String,
+    /// The queue
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    queue: String,
+    /// How many attempts it gets [default: 12]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+    /// A header; repeat the flag for more
+    #[arg(long, value_name = "NAME=VALUE")]
+    header: Vec<String>,
+    /// From -100 to 100; higher goes first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Whose job it is; tenants share a queue evenly, and can have limits
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// The queue's jobs with this key run one at a time, in order
+    #[arg(long, value_name = "KEY")]
+    order_key: Option<String>,
+    /// Keep the payload out of Redis
+    #[arg(long)]
+    private: bool,
+    #[command(flatten)]
+    policy: Policy,
+}
+
+impl Template {
+    pub(crate) fn into_job(self) -> Result<NewJob> {
+        let text = if self.payload == "-" { read_stdin()? } else { self.payload };
+        let not_json = |error| {
+            usage(format!("the payload is not JSON ({error}); write it like '{{\"user_id\": 7}}'"))
+        };
+        // Raw, so that numbers keep every digit.
+        let payload: &RawValue =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(not_json)?;
+        let mut job = NewJob::json(self.kind, payload).queue(self.queue);
+        if let Some(max_attempts) = self.max_attempts {
+            job = job.max_attempts(max_attempts);
+        }
+        // Split here and not by clap, which would print a wrong one: it may hold a token.
+        for header in &self.header {
+            let (name, value) = header
+                .split_once('=')
+                .filter(|(name, _)| !name.is_empty())
+                .ok_or_else(|| usage("a header has no name; write --header NAME=VALUE"))?;
+            job = job.header(name, value);
+        }
+        if let Some(priority) = self.priority {
+            job = job.priority(priority);
+        }
+        if let Some(tenant) = self.tenant {
+            // Most likely an unset variable, and the job would escape its tenant's limits.
+            if tenant.is_empty() {
+                return Err(usage("tenant must not be empty; leave --tenant out for none"));
+            }
+            job = job.tenant(tenant);
+        }
+        if let Some(key) = self.order_key {
+            job = job.order_key(key);
+        }
+        if self.private {
+            job = job.private();
+        }
+        if let Some(timeout) = self.policy.timeout {
+            job = job.timeout(timeout);
+        }
+        if let Some(backoff) = self.policy.to_backoff() {
+            job = job.backoff(backoff);
+        }
+        Ok(job)
+    }
+}
+
+fn read_stdin() -> Result<String> {
+    let mut bytes = Vec::new();
+    let mut input = io::stdin().take(LARGEST_INPUT + 1);
+    input.read_to_end(&mut bytes).context("cannot read standard input")?;
+    if bytes.len() as u64 > LARGEST_INPUT {
+        return Err(usage(
+            "standard input is over 8 MiB, and a payload may be at most 1 MiB of JSON; store the \
+             data elsewhere and enqueue its key",
+        ));
+    }
+    String::from_utf8(bytes).map_err(|_| usage("standard input is not UTF-8; convert it to UTF-8"))
+}
