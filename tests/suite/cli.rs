@@ -1,8 +1,11 @@
 //! The `forebay` command, end to end.
 
 mod admin;
+mod cron;
 mod dev;
 mod enqueuer;
+mod flow;
+mod job;
 mod work;
 
 use std::process::{Command, Output};
@@ -14,6 +17,10 @@ use serde_json::Value;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+
+/// Text that would clear a terminal, and how the command shows it.
+const HOSTILE: &str = "a\x1b[2J\u{9b}2J\nb";
+const SHOWN: &str = r"a\u{1b}[2J\u{9b}2J\nb";
 
 /// An installation that tests reach through the command.
 #[derive(Clone)]

@@ -8,11 +8,18 @@ use serde_json::json;
 
 use super::{Site, printed};
 
-const NEED_THE_SCHEMA: [&str; 8] = [
+const NEED_THE_SCHEMA: [&str; 15] = [
     "status",
     "enqueue mail",
     "queue set mail",
     "queue resend",
+    "queue show mail",
+    "queue limit mail --concurrency 1",
+    "queue pause mail",
+    "job 1",
+    "job cancel 1",
+    "kind reset mail",
+    "cron list",
     "dead list",
     "dead retry 1",
     "enqueuer --listen 127.0.0.1:0",
@@ -68,7 +75,7 @@ async fn enqueue_stores_every_option() {
     );
     assert_eq!(site.sql(&matching).await.len(), 1, "{:?}", site.job(id).await);
 
-    assert_eq!(site.json("enqueue later --delay 2h"), json!({ "id": id + 1 }));
+    assert_eq!(site.json("enqueue later --delay 2h"), json!({ "id": id + 1, "duplicate": false }));
     let delayed = "SELECT FROM forebay.jobs WHERE kind = 'later' AND queue = 'default' \
                    AND payload = '{}' AND run_at - enqueued_at = '2 hours'";
     assert_eq!(site.sql(delayed).await.len(), 1, "{:?}", site.job(id + 1).await);
@@ -94,6 +101,18 @@ fn a_broken_limit_is_wrong_usage_and_changes_nothing() {
         (r#"enqueue mail "\u0000""#, "NUL"),
         ("queue set mail --lease 10ms", "lease must be"),
         ("queue set mail --window 0", "window must be"),
+        ("enqueue mail --priority 101", "priority must be"),
+        ("enqueue mail --tenant *", "tenant must be"),
+        ("enqueue mail --order-key=", "order_key must be"),
+        ("enqueue mail --track-for 0s", "track_for must be"),
+        ("kind set mail --backoff-factor NaN", "backoff_factor must be"),
+        ("kind set mail --backoff 1m --max-backoff 1s", "max_backoff must be"),
+        ("queue limit mail --concurrency 0", "to stop jobs, pause them"),
+        ("queue limit mail --rate 0/s", "rate must be"),
+        ("queue limit mail --rate 1/0s", "period must be"),
+        ("queue pause mail --tenant=", "tenant must not be empty"),
+        ("work --queue mail=0 -- true", "weight of mail must be"),
+        ("work --strict --queue mail mail -- true", "named twice"),
         ("dead list --limit 10001", "limit must be"),
         ("work --queue {mail} -- true", "queue must be"),
         ("enqueuer --listen 127.0.0.1:0 --prefix {shop}", "--prefix: "),
@@ -112,8 +131,8 @@ async fn status_counts_each_state_and_names_the_leader() {
     let text = site.run("status");
     assert!(text.contains("No enqueuer leads"), "{text}");
     let row: Vec<_> = text.lines().last().unwrap().split_whitespace().collect();
-    assert_eq!(row[..5], ["mail", "1", "2", "0", "0"]);
-    assert!(row[5].ends_with("years"), "{text}");
+    assert_eq!(row[..6], ["mail", "1", "2", "0", "0", "0"]);
+    assert!(row[6].ends_with("years"), "{text}");
 
     let _enqueuer = site.enqueuer();
     site.job_in("in_flight", ready).await;
@@ -126,13 +145,18 @@ async fn status_counts_each_state_and_names_the_leader() {
 #[test]
 fn queue_set_keeps_the_settings_that_are_not_given() {
     let site = Site::new();
-    let text = site.run("queue set mail --lease 5s --window-bytes 2MiB");
+    let text = site.run("queue set mail --lease 5s --window-bytes 2MiB --dead-blocks-key true");
     let row: Vec<_> = text.lines().last().unwrap().split_whitespace().collect();
-    assert_eq!(row, ["mail", "5s", "20000", "2.0", "MiB"]);
+    assert_eq!(row, ["mail", "5s", "20000", "2.0", "MiB", "true"]);
     assert_eq!(
         site.json("queue set mail --window 1000"),
-        json!({ "queue": "mail", "lease_seconds": 5.0, "window": 1000, "window_bytes": 2 << 20 })
+        json!({
+            "queue": "mail", "lease_seconds": 5.0, "window": 1000, "window_bytes": 2 << 20,
+            "dead_blocks_key": true,
+        })
     );
+    site.run("queue set mail --dead-blocks-key false");
+    assert_eq!(site.json("queue show mail")["dead_blocks_key"], false);
 }
 
 #[tokio::test]
@@ -175,7 +199,7 @@ async fn dead_jobs_are_listed_as_text_and_retried() {
     let _worker = site.worker("", "true");
     assert_eq!(
         site.json(&format!("dead retry {mail}")),
-        json!({"retried": [mail], "not_dead": []})
+        json!({"retried": [mail], "key_held": [], "not_dead": []})
     );
     assert!(site.error(&format!("dead retry 999 {report}"), 1).contains("has the id 999;"));
     site.completion(mail).await;

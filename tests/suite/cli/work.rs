@@ -148,6 +148,44 @@ async fn a_timeout_kills_the_whole_group() {
 }
 
 #[tokio::test]
+async fn cancelling_kills_the_whole_group_and_logs_no_payload() {
+    let ((site, _enqueuer), lifeline) = (running_site(), Lifeline::new());
+    let id = site.enqueue(r#"stuck "hunter2" --track-for 1h --private"#);
+    let worker = site.worker("--log-level trace", &lifeline.script("wait"));
+    worker.line("child-is-up").await;
+    let cancel = format!("job cancel {id}");
+    eventually("an answer", async || site.json(&cancel)[0]["outcome"] == "signalled").await;
+    lifeline.end().await;
+    assert_eq!(site.job_in("cancelled", id).await["attempt"], 1);
+    assert!(!worker.stderr().contains("hunter2"));
+}
+
+/// The queues of 80 jobs, half in `a` and half in `b`, in the order that one worker runs them.
+async fn order_with(options: &str) -> String {
+    let (site, _enqueuer) = running_site();
+    let fill = "SELECT forebay.enqueue('k', queue => q) FROM unnest('{a,b}'::text[]) AS q, \
+                generate_series(1, 40)";
+    site.sql(fill).await;
+    let waiting = "SELECT FROM forebay.jobs WHERE state <> 'in_flight'";
+    eventually("every job to be sent", async || site.sql(waiting).await.is_empty()).await;
+    let worker = site.worker(&format!("--concurrency 1 {options}"), "echo $FOREBAY_JOB_QUEUE");
+    eventually("every job to run", async || worker.stdout().lines().count() == 80).await;
+    worker.stdout().replace('\n', "")
+}
+
+#[tokio::test]
+async fn strict_queues_are_emptied_in_the_order_given() {
+    let order = order_with("--strict --queue b a").await;
+    assert_eq!(order, "b".repeat(40) + &"a".repeat(40));
+}
+
+#[tokio::test]
+async fn weighted_queues_share_the_worker_in_proportion() {
+    let order = order_with("--queue a --queue b=3").await;
+    assert!((26..=34).contains(&order[..40].matches('b').count()), "{order}");
+}
+
+#[tokio::test]
 async fn a_signal_lets_a_running_job_finish() {
     let ((site, _enqueuer), dir) = (running_site(), scratch_dir());
     let id = site.enqueue("short");
