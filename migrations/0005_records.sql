@@ -65,13 +65,20 @@ FROM (
     SELECT id, queue, kind, NULL, NULL, NULL, max_attempts, priority, tenant, order_key, NULL, attempt,
            errors, enqueued_at, state
     FROM forebay.records WHERE state IS NOT NULL
+    UNION ALL
+    -- Someone deleted its row.
+    SELECT id, queue, kind, NULL, NULL, NULL, max_attempts, priority, tenant, order_key, NULL, 0,
+           NULL, enqueued_at, 'cancelled'
+    FROM forebay.records AS record WHERE state IS NULL
+        AND NOT EXISTS (SELECT FROM forebay.job_rows WHERE id = record.id AND options IS NOT NULL)
 ) AS every_job;
 
 CREATE VIEW forebay.tracked_jobs AS
 SELECT record.id, record.queue, record.kind, coalesce(record.state, job.state, 'cancelled') AS state,
        coalesce(record.attempt, job.attempt, 0) AS attempt, record.progress,
        CASE WHEN record.state = 'completed' THEN record.output END AS output,
-       coalesce(record.errors, job.errors, '[]') AS errors, record.enqueued_at, record.started_at, record.ended_at
+       coalesce(record.errors, job.errors, '[]') AS errors, record.enqueued_at, record.started_at,
+       coalesce(record.ended_at, (SELECT died_at FROM forebay.dead_jobs WHERE id = record.id)) AS ended_at
 FROM forebay.records AS record
 LEFT JOIN LATERAL (
     SELECT state, attempt, errors FROM forebay.job_rows WHERE id = record.id AND options IS NOT NULL LIMIT 1
@@ -87,15 +94,14 @@ DECLARE
     job_key text := options ->> 'unique_key';
     until timestamptz := clock_timestamp() + make_interval(secs => (options -> 'unique_for')::float8);
 BEGIN
-    -- A locked key is being taken over, which a debounced job's may be while it runs.
-    IF job_key IS NOT NULL AND EXISTS (
-        SELECT FROM forebay.unique_keys WHERE kind = job_kind AND key = job_key AND job_id = job FOR UPDATE SKIP LOCKED
-    ) THEN
-        IF until IS NULL THEN
-            DELETE FROM forebay.unique_keys WHERE kind = job_kind AND key = job_key;
-        ELSE
-            UPDATE forebay.unique_keys SET held_until = until, review_at = until WHERE kind = job_kind AND key = job_key;
-        END IF;
+    IF until IS NOT NULL THEN
+        UPDATE forebay.unique_keys SET held_until = until, review_at = until
+        WHERE kind = job_kind AND key = job_key AND job_id = job AND held_until IS NULL;
+    ELSIF job_key IS NOT NULL THEN
+        -- A locked key is being taken over, which a debounced job's may be while it runs.
+        DELETE FROM forebay.unique_keys WHERE ctid = (
+            SELECT ctid FROM forebay.unique_keys WHERE kind = job_kind AND key = job_key AND job_id = job
+            FOR UPDATE SKIP LOCKED);
     END IF;
     -- A dead job may yet be retried, and its row speaks for it until then.
     IF options ? 'track_for' AND fate <> 'dead' THEN

@@ -1,7 +1,7 @@
 -- What a worker in any language can do with its attempt, which it names by job id and entry id.
 
--- Internal: locks the attempt's row and returns it, or NULL if the attempt has ended.
-CREATE FUNCTION forebay.lock_attempt(job_id bigint, entry_id text) RETURNS forebay.in_flight_jobs
+-- Internal: the attempt's row, or NULL if the attempt has ended.
+CREATE FUNCTION forebay.find_attempt(job_id bigint, entry_id text, locking boolean) RETURNS forebay.in_flight_jobs
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     entry bigint[] := regexp_match(entry_id, '^([0-9]{1,18})-([0-9]{1,18})$');
@@ -10,7 +10,11 @@ BEGIN
     IF entry IS NULL THEN
         PERFORM forebay.refuse('entry_id must be a stream entry id, such as 1700000000-42');
     END IF;
-    SELECT * INTO job FROM forebay.in_flight_jobs WHERE seq = entry[2] AND epoch = entry[1] FOR UPDATE;
+    IF locking THEN
+        SELECT * INTO job FROM forebay.in_flight_jobs WHERE seq = entry[2] AND epoch = entry[1] FOR UPDATE;
+    ELSE
+        SELECT * INTO job FROM forebay.in_flight_jobs WHERE seq = entry[2] AND epoch = entry[1];
+    END IF;
     -- Not NULL: the caller would acknowledge, and a failure would count as success.
     IF FOUND AND job.id IS DISTINCT FROM job_id THEN
         PERFORM forebay.refuse(format('job_id must be %s, the id field of entry %s', job.id, entry_id));
@@ -23,8 +27,12 @@ CREATE FUNCTION forebay.start(job_id bigint, entry_id text) RETURNS jsonb LANGUA
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 AS $$
 DECLARE
-    job forebay.in_flight_jobs := forebay.lock_attempt(job_id, entry_id);
+    job forebay.in_flight_jobs := forebay.find_attempt(job_id, entry_id, locking => false);
 BEGIN
+    -- A lock is a write, whose commit waits for the disk. Only a record needs one.
+    IF job.options ? 'track_for' THEN
+        job := forebay.find_attempt(job_id, entry_id, locking => true);
+    END IF;
     IF job.id IS NULL OR job.cancelled OR forebay.deadline(job.options) <= clock_timestamp() THEN
         RETURN NULL;
     ELSIF job.options ? 'track_for' THEN
@@ -42,7 +50,7 @@ BEGIN
     PERFORM forebay.refuse(CASE
         WHEN octet_length(progress::text) > 16384 THEN 'progress must be at most 16384 bytes of JSON'
         WHEN octet_length(output::text) > 1048576 THEN 'output must be at most 1048576 bytes of JSON' END);
-    IF (forebay.lock_attempt(job_id, entry_id)).id IS NULL THEN
+    IF (forebay.find_attempt(job_id, entry_id, locking => true)).id IS NULL THEN
         RETURN false;
     ELSIF output IS NOT NULL THEN
         PERFORM forebay.commit_durably();
@@ -59,7 +67,7 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 AS $$
 DECLARE
-    job forebay.in_flight_jobs := forebay.lock_attempt(job_id, entry_id);
+    job forebay.in_flight_jobs := forebay.find_attempt(job_id, entry_id, locking => true);
     writer xid;
 BEGIN
     IF job.id IS NULL OR job.cancelled THEN
@@ -85,7 +93,7 @@ CREATE FUNCTION forebay.fail(
     job_id bigint, entry_id text, error text, permanent boolean DEFAULT false, retry_in interval DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    job forebay.in_flight_jobs := forebay.lock_attempt(job_id, entry_id);
+    job forebay.in_flight_jobs := forebay.find_attempt(job_id, entry_id, locking => true);
 BEGIN
     IF job.id IS NULL THEN
         RETURN 'lease_lost';

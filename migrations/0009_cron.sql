@@ -52,6 +52,14 @@ BEGIN
     RETURN found_values;
 END $$;
 
+-- Internal: the same for weekdays, where Sunday is 7 at the end of a range.
+CREATE FUNCTION forebay.cron_weekdays(field text) RETURNS integer[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT forebay.cron_values(regexp_replace(field, '-sun', '-7', 'gi'), 0, 7, '{sun,mon,tue,wed,thu,fri,sat}')
+$$;
+
+-- Internal: the IANA zones that this server knows.
+CREATE VIEW forebay.time_zones AS SELECT name FROM pg_timezone_names WHERE name !~ '^(posix|right|localtime)';
+
 -- Internal: what is wrong with a cron expression, or NULL.
 CREATE FUNCTION forebay.cron_fault(cron text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE
@@ -62,8 +70,7 @@ CREATE FUNCTION forebay.cron_fault(cron text) RETURNS text LANGUAGE sql IMMUTABL
         WHEN forebay.cron_values(field[2], 0, 23) IS NULL THEN 'cron''s hour must be 0 to 23' || forms
         WHEN days IS NULL THEN 'cron''s day must be 1 to 31' || forms
         WHEN months IS NULL THEN 'cron''s month must be 1 to 12 or jan to dec' || forms
-        WHEN forebay.cron_values(regexp_replace(field[5], '-sun', '-7', 'gi'), 0, 7, '{sun,mon,tue,wed,thu,fri,sat}') IS NULL
-            THEN 'cron''s weekday must be 0 to 7 or sun to sat' || forms
+        WHEN forebay.cron_weekdays(field[5]) IS NULL THEN 'cron''s weekday must be 0 to 7 or sun to sat' || forms
         -- With a weekday too, either one is enough.
         WHEN field[5] = '*' AND NOT EXISTS (
             SELECT FROM unnest(months) AS month
@@ -77,34 +84,39 @@ CREATE FUNCTION forebay.cron_fault(cron text) RETURNS text LANGUAGE sql IMMUTABL
 $$;
 
 -- Creates or replaces a schedule. With the same cron and time zone as before, it keeps its place.
--- `options` is internal.
 CREATE FUNCTION forebay.set_schedule(
     name text, cron text, kind text, payload jsonb DEFAULT '{}', queue text DEFAULT 'default',
     time_zone text DEFAULT 'UTC', missed text DEFAULT 'once', max_attempts integer DEFAULT 12,
     headers jsonb DEFAULT NULL, priority integer DEFAULT 0, tenant text DEFAULT NULL, order_key text DEFAULT NULL,
-    options jsonb DEFAULT NULL
+    private boolean DEFAULT NULL, timeout interval DEFAULT NULL, backoff interval DEFAULT NULL,
+    backoff_factor float8 DEFAULT NULL, max_backoff interval DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    old forebay.cron_entries;
+    options jsonb := forebay.policy(timeout, backoff, backoff_factor, max_backoff)
+        || CASE WHEN private THEN jsonb '{"private": true}' ELSE '{}' END;
 BEGIN
     cron := lower(btrim(regexp_replace(cron, '\s+', ' ', 'g')));
     PERFORM forebay.refuse(coalesce(
         CASE WHEN forebay.fault(kind => coalesce(name, '')) IS NOT NULL
                  THEN 'name must be 1 to 128 of A-Z a-z 0-9 _ . : / -'
              WHEN (missed IN ('skip', 'once', 'all')) IS NOT TRUE THEN 'missed must be skip, once or all'
-             WHEN NOT EXISTS (SELECT FROM pg_timezone_names AS zone WHERE zone.name = time_zone
-                              AND zone.name !~ '^(posix|right|localtime)')
+             WHEN NOT EXISTS (SELECT FROM forebay.time_zones AS zone WHERE zone.name = time_zone)
                  THEN 'time_zone must be an IANA name, such as UTC or America/New_York'
              WHEN octet_length(headers::text) > 16000 THEN 'a schedule''s headers must be at most 16000 bytes' END,
         forebay.cron_fault(cron), forebay.size_fault(octet_length(payload::text)),
         forebay.fault(queue, coalesce(kind, ''), headers, NULL, max_attempts, priority, tenant, order_key)));
-    PERFORM pg_advisory_xact_lock(hashtextextended('forebay.schedules', 0)), forebay.ring('');
-    DELETE FROM forebay.cron_entries AS entry WHERE entry.name = set_schedule.name RETURNING * INTO old;
-    INSERT INTO forebay.cron_entries VALUES (
+    PERFORM forebay.ring('');
+    -- In place, so that a removal that waits for this transaction still finds the row.
+    INSERT INTO forebay.cron_entries AS stored VALUES (
         name, cron, time_zone, missed, coalesce(queue, 'default'), kind, payload, headers, coalesce(max_attempts, 12),
-        coalesce(priority, 0), coalesce(tenant, ''), order_key, options,
-        CASE WHEN (old.cron, old.time_zone) = (cron, time_zone) THEN old.done_to ELSE clock_timestamp() END,
-        DEFAULT, old.last_tick);
+        coalesce(priority, 0), coalesce(tenant, ''), order_key, nullif(options, '{}'))
+    ON CONFLICT ON CONSTRAINT cron_entries_pkey DO UPDATE SET
+        cron = excluded.cron, time_zone = excluded.time_zone, missed = excluded.missed, queue = excluded.queue,
+        kind = excluded.kind, payload = excluded.payload, headers = excluded.headers,
+        max_attempts = excluded.max_attempts, priority = excluded.priority, tenant = excluded.tenant,
+        order_key = excluded.order_key, options = excluded.options, due_at = excluded.due_at, error = NULL,
+        done_to = CASE WHEN (stored.cron, stored.time_zone) = (excluded.cron, excluded.time_zone)
+                       THEN stored.done_to ELSE excluded.done_to END;
 END $$;
 
 -- Returns whether there was such a schedule. Jobs that it has already enqueued stay.

@@ -70,7 +70,7 @@ impl Term {
         let due = session.query(include_str!("sql/due_schedules.sql")).bind(MOST_SCHEDULES);
         let (rows, mut steps, mut budget) = (session.rows(due).await?, Vec::new(), BATCH_BYTES);
         for row in &rows {
-            let bytes = u64::from(row.try_get::<i32, _>("payload_bytes")?.unsigned_abs()).max(1);
+            let bytes = u64::from(row.try_get::<i32, _>("job_bytes")?.unsigned_abs()).max(1);
             let step = Step::new(row, (budget / bytes).clamp(1, MOST_TICKS) as usize)?;
             budget = budget.saturating_sub(bytes * step.ticks.len() as u64);
             steps.push(step);

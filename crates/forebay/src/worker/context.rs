@@ -10,6 +10,10 @@ use super::attempt::Attempt;
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits;
 
+/// Leaves an aborted transaction that has no savepoints.
+const ABORT_ALL: &str =
+    "ROLLBACK AND CHAIN; DO $$ BEGIN RAISE 'aborted, because complete_in failed'; END $$";
+
 /// The worker's shared state, and everything about the job except its payload. It is cheap to clone.
 pub struct Context<S> {
     pub(super) state: Arc<S>,
@@ -80,8 +84,8 @@ impl<S> Context<S> {
     /// Completes the job as of the commit of `tx`, so that its writes happen exactly once.
     /// Commit it before the handler returns; otherwise the attempt has failed.
     ///
-    /// If the attempt was taken back or cancelled, this fails with [`ErrorKind::LeaseLost`], and
-    /// Postgres has aborted `tx`. It must not be a nested transaction.
+    /// If the attempt was taken back or cancelled, this fails with [`ErrorKind::LeaseLost`]. It
+    /// also refuses a nested transaction. After any error, nothing of the whole transaction can commit.
     pub async fn complete_in(&self, tx: &mut Transaction<'_, Postgres>) -> Result<()> {
         self.attempt.is_transactional.store(true, Ordering::Release);
         let complete = self
@@ -90,7 +94,11 @@ impl<S> Context<S> {
             .records
             .query("SELECT forebay.complete($1, $2, $3::jsonb)", &self.attempt);
         let output = self.attempt.output.lock().clone();
-        complete.bind(output).execute(&mut **tx).await?;
+        if let Err(error) = complete.bind(output).execute(&mut **tx).await {
+            // Rolling back to a savepoint would revive the writes before it, free to commit.
+            sqlx::raw_sql(ABORT_ALL).execute(&mut **tx).await.ok();
+            return Err(error.into());
+        }
         Ok(())
     }
 
