@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use forebay::{Backend, Database, Failure, NewJob};
+use forebay::{Backend, Cancellation, Database, Failure, JobState, NewJob};
 use forebay_local::Postgres;
 use forebay_tests::logs::Warnings;
 use forebay_tests::manual::{self, PASSWORD};
@@ -12,8 +12,10 @@ use forebay_tests::puppet::Puppet;
 use forebay_tests::rig::{Rig, redis, start_enqueuer};
 use forebay_tests::servers::{Private, private_postgres, shared_postgres};
 use forebay_tests::tls::Authority;
-use forebay_tests::wait::eventually;
-use sqlx::{AssertSqlSafe, PgConnection};
+use forebay_tests::wait::{eventually, in_time};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool};
+
+const HOUR: Duration = Duration::from_secs(3600);
 
 struct Secured {
     rig: Rig,
@@ -150,6 +152,104 @@ async fn a_plain_consumer_completes_and_fails_jobs_and_both_others_reclaim_what_
 }
 
 #[tokio::test]
+async fn jobs_are_unique_tracked_private_cancelled_expired_and_ticked() {
+    let secured = Secured::start().await;
+    let (rig, client) = (&secured.rig, &secured.rig.client);
+    let pool = PgPool::connect(&secured.postgres_url("producer")).await.unwrap();
+    let (mut producer, mut own) = (pool.acquire().await.unwrap(), secured.connect("worker").await);
+    let wait_for = async |id| in_time("its end", client.wait_for(&pool, id)).await.unwrap();
+    let tracked = || NewJob::json("test", 7).track_for(HOUR);
+    rig.execute("SELECT forebay.set_kind('test', timeout => '1h', backoff => '1 ms')").await;
+    let _enqueuer = start_enqueuer(secured.backend("enqueuer"));
+
+    // Out of Redis unread, and never into it.
+    let brief = tracked().expires_in(Duration::from_secs(1));
+    let jobs = [tracked().debounce("d"), tracked().debounce("d"), brief.clone(), brief.delay(HOUR)];
+    let jobs = client.enqueue_many(&mut producer, jobs).await.unwrap();
+    rig.until_state(jobs[1].id(), "in_flight").await;
+    assert_eq!(client.cancel(&mut producer, jobs[1].id()).await.unwrap(), Cancellation::Requested);
+    assert_eq!(wait_for(jobs[1].id()).await.state(), JobState::Cancelled);
+    for job in &jobs[2..] {
+        assert_eq!(wait_for(job.id()).await.state(), JobState::Dead);
+    }
+
+    // By a plain consumer.
+    let enqueue = "SELECT forebay.enqueue('test', unique_key => 'k', track_for => '1h')";
+    let id = sqlx::query_scalar(rig.sql(enqueue)).fetch_one(&pool).await.unwrap();
+    let plain = Plain::via(&secured.redis_url("consumer"), rig, "default");
+    let (read, mut consumer) = (plain.read(1).await, secured.connect("consumer").await);
+    for function in ["start", "report", "complete"] {
+        let call = format!("SELECT forebay.{function}({id}, '{}')", read[0].id);
+        sqlx::raw_sql(rig.sql(&call)).execute(&mut consumer).await.unwrap();
+    }
+    plain.acknowledge(&read).await;
+    assert_eq!(wait_for(id).await.state(), JobState::Completed);
+
+    // Completed by an acknowledgement, completed in a transaction, and signalled.
+    let mut puppet = Puppet::start(secured.backend("worker"));
+    client.enqueue(&mut producer, tracked().private().unique_for("k", HOUR)).await.unwrap();
+    puppet.next().await.fail("once");
+    let attempt = puppet.next().await;
+    let id = attempt.id;
+    attempt.cx.report_progress(1).await.unwrap();
+    attempt.cx.set_output(&attempt.payload).unwrap();
+    attempt.complete();
+    assert_eq!(wait_for(id).await.output().unwrap(), Some(7));
+
+    client.enqueue(&mut producer, tracked()).await.unwrap();
+    let (attempt, mut tx) = (puppet.next().await, own.begin().await.unwrap());
+    attempt.cx.complete_in(&mut tx).await.unwrap();
+    tx.commit().await.unwrap();
+    attempt.complete();
+
+    let id = client.enqueue(&mut producer, tracked()).await.unwrap().id();
+    let attempt = puppet.next().await;
+    client.cancel(&mut producer, id).await.unwrap();
+    in_time("the token", attempt.cx.cancelled()).await;
+    attempt.fail("stopped");
+    assert_eq!(wait_for(id).await.state(), JobState::Cancelled);
+
+    rig.execute(
+        "SELECT forebay.set_schedule('daily', '@daily', 'test');
+         UPDATE forebay.cron_entries SET done_to = now() - interval '1 day';
+         UPDATE forebay.records SET review_at = now()",
+    )
+    .await;
+    assert_eq!(puppet.next().await.cx.header("schedule"), Some("daily"));
+    eventually("pruning", async || rig.count("completed").await == 0).await;
+    secured.assert_nothing_was_refused().await;
+}
+
+#[tokio::test]
+async fn a_queue_is_paused_limited_and_kept_in_order() {
+    let secured = Secured::start().await;
+    let (rig, mut producer) = (&secured.rig, secured.connect("producer").await);
+    let (enqueuer, _) = start_enqueuer(secured.backend("enqueuer"));
+    let job = || NewJob::json("test", ()).tenant("a").priority(1).order_key("k");
+    let jobs = rig.client.enqueue_many(&mut producer, [job(), job(), job()]).await.unwrap();
+    eventually("an entry", async || rig.stream_length("default").await == 1).await;
+    rig.execute("SELECT forebay.pause('default')").await;
+    rig.until_state(jobs[0].id(), "staged").await;
+
+    // A rate below one a second is remembered in Postgres, for the next leader.
+    rig.execute(
+        "SELECT forebay.set_limits('default', concurrency => 1, rate => 1, per => '1.1 s'),
+                forebay.set_limits('default', '*', concurrency => 1), forebay.resume('default')",
+    )
+    .await;
+    let mut puppet = Puppet::start(secured.backend("worker"));
+    puppet.next().await.complete();
+    puppet.next().await.complete();
+    enqueuer.stop().await;
+    let _enqueuer = start_enqueuer(secured.backend("enqueuer"));
+    let last = puppet.next().await;
+    assert_eq!(last.id, jobs[2].id());
+    last.complete();
+    rig.until_drained().await;
+    secured.assert_nothing_was_refused().await;
+}
+
+#[tokio::test]
 async fn a_standby_ends_the_session_of_a_leader_that_the_server_would_keep() {
     let secured = Secured::start().await;
     let (rig, mut silent) = (&secured.rig, secured.connect("enqueuer").await);
@@ -175,6 +275,11 @@ async fn no_role_can_do_the_work_of_another() {
         ("producer", "SELECT payload FROM forebay.staged_jobs"),
         ("producer", "SELECT forebay.fail(1, '1-1', 'no')"),
         ("worker", "SELECT forebay.enqueue('test')"),
+        ("producer", "SELECT forebay.complete(1, '1-1')"),
+        ("producer", "SELECT forebay.set_schedule('a', '@daily', 'test')"),
+        ("producer", "SELECT forebay.pause('default')"),
+        ("worker", "SELECT forebay.enqueue('test', unique_key => 'k')"),
+        ("worker", "SELECT forebay.cancel(1)"),
         ("worker", "DELETE FROM forebay.in_flight_jobs"),
         ("consumer", "SELECT FROM forebay.jobs"),
         ("enqueuer", "DELETE FROM forebay.dead_jobs"),
