@@ -22,4 +22,5 @@ pub mod wait;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/jobs.md")]
+#[doc = include_str!("../../docs/lifecycle.md")]
 struct Manual;

@@ -2,12 +2,24 @@
 
 use forebay_tests::rig::Rig;
 
-#[tokio::test]
-async fn the_sql_on_the_jobs_page_does_what_it_says() {
+async fn run(page: &str) -> Rig {
     let rig = Rig::new().await;
-    for block in include_str!("../../docs/jobs.md").split("```sql\n").skip(1) {
+    for block in page.split("```sql\n").skip(1) {
         rig.execute(block.split_once("```").unwrap().0).await;
     }
+    rig
+}
+
+#[tokio::test]
+async fn the_sql_on_the_lifecycle_page_does_what_it_says() {
+    let rig = run(include_str!("../../docs/lifecycle.md")).await;
+    let kinds = "SELECT string_agg(kind, ' ' ORDER BY id) FROM forebay.jobs";
+    assert_eq!(rig.value::<String>(kinds).await, "charge count sms password.reset");
+}
+
+#[tokio::test]
+async fn the_sql_on_the_jobs_page_does_what_it_says() {
+    let rig = run(include_str!("../../docs/jobs.md")).await;
     assert_eq!((rig.count("staged").await, rig.count("scheduled").await), (1001, 1));
     assert_eq!(
         rig.value::<i32>("SELECT window_jobs FROM forebay.queues WHERE queue = 'mail'").await,
