@@ -51,7 +51,7 @@ CREATE FUNCTION forebay.set_queue(
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM forebay.refuse(forebay.fault(queue => coalesce(queue, ''))), forebay.ring('settings');
-    IF lease NOT BETWEEN '1 second' AND '24 hours' THEN
+    IF extract(epoch FROM lease) NOT BETWEEN 1 AND 86400 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'lease must be from 1 second to 24 hours';
     ELSIF window_jobs NOT BETWEEN 1 AND 1000000 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'window must be from 1 to 1000000 jobs';

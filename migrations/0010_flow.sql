@@ -14,6 +14,14 @@ CREATE TABLE forebay.flow_rules (
 CREATE VIEW forebay.limits AS
 SELECT queue, nullif(tenant, '') AS tenant, concurrency, rate, per, paused FROM forebay.flow_rules;
 
+-- Postgres would pass a write through this view, unchecked, and the enqueuer would not hear of it.
+CREATE FUNCTION forebay.guard_limits() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE feature_not_supported USING MESSAGE = 'limits cannot be written to; call set_limits, pause or resume';
+END $$;
+CREATE TRIGGER guard INSTEAD OF INSERT OR UPDATE OR DELETE ON forebay.limits FOR EACH ROW
+    EXECUTE FUNCTION forebay.guard_limits();
+
 -- When a job was last sent under a rate of less than one a second, so that a new leader waits out
 -- the rest of the gap. Under a faster rate it just waits for one gap.
 CREATE TABLE forebay.rate_marks (
@@ -57,7 +65,9 @@ BEGIN
     PERFORM forebay.refuse(CASE
         WHEN concurrency NOT BETWEEN 1 AND 1000000 THEN 'concurrency must be from 1 to 1000000; to stop jobs, pause them'
         WHEN rate NOT BETWEEN 1 AND 1000000000 THEN 'rate must be from 1 to 1000000000; to stop jobs, pause them'
-        WHEN per NOT BETWEEN '1 millisecond' AND '31 days' THEN 'a rate''s period must be from 1 millisecond to 31 days'
+        -- In seconds, as the enqueuer reads it. Intervals compare by other rules.
+        WHEN extract(epoch FROM per) NOT BETWEEN 0.001 AND 31 * 86400
+            THEN 'a rate''s period must be from 1 millisecond to 31 days'
         WHEN per IS NOT NULL AND rate IS NULL THEN 'per needs a rate' END);
     PERFORM forebay.change_rule((queue, tenant, concurrency::integer, rate::integer,
                                  CASE WHEN rate IS NOT NULL THEN coalesce(per, '1 second') END, false), NULL);
@@ -108,6 +118,9 @@ BEGIN
     ORDER BY state <> 'in_flight', id LIMIT 1;
     IF FOUND THEN
         RETURN format('order: job %s of its order key is %s', earlier.id, replace(earlier.state, '_', ' '));
+    -- Before the counts, which only a leader brings down.
+    ELSIF NOT EXISTS (SELECT FROM forebay.leader) THEN
+        RETURN 'leader: no enqueuer is leading';
     END IF;
 
     SELECT count(*) AS jobs, count(*) FILTER (WHERE tenant = job.tenant) AS own, sum(payload_bytes) AS bytes INTO sent
@@ -125,8 +138,6 @@ BEGIN
     END LOOP;
     IF sent.jobs >= settings.window_jobs OR sent.bytes + octet_length(job.payload::text) > settings.window_bytes THEN
         RETURN format('window: its queue''s window is full, with %s jobs in Redis', sent.jobs);
-    ELSIF (SELECT name FROM forebay.leader) IS NULL THEN
-        RETURN 'leader: no enqueuer is leading';
     END IF;
     SELECT * INTO rule FROM forebay.flow_rules
     WHERE queue = job.queue AND (tenant = '' OR (job.tenant <> '' AND tenant IN ('*', job.tenant))) AND rate IS NOT NULL
