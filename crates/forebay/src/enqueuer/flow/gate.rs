@@ -71,9 +71,10 @@ impl Gate {
         self.bucket = rule.rate.map(|rate| (ago.max(0.0) * rate, now));
     }
 
-    /// Whether a new gate would do the same.
+    /// Whether a new gate would do the same. One may start with a full bucket.
     pub(super) fn is_at_rest(&mut self, rule: Rule, clock: Clock) -> bool {
-        self.load.in_flight == 0 && self.refill(rule, clock).is_none_or(|tokens| tokens >= 1.0)
+        let bucket = self.refill(rule, clock).zip(rule.rate);
+        self.load.in_flight == 0 && bucket.is_none_or(|(tokens, rate)| tokens >= 1.0 + rate * BURST)
     }
 }
 
@@ -104,6 +105,24 @@ mod tests {
         assert!((999..=1000).contains(&run(&mut gate, rate(100.0), &mut clock, 10, true)));
         assert_eq!(run(&mut gate, rate(100.0), &mut clock, 60, false), 11);
         assert!((99..=100).contains(&run(&mut gate, rate(100.0), &mut clock, 1, true)));
+    }
+
+    #[test]
+    fn forgetting_a_gate_at_rest_gives_nothing_extra() {
+        let (mut gate, now, rule) = (Gate::default(), Instant::now(), rate(1000.0));
+        let (mut clock, mut jobs) = (Clock { now, began: now }, 0);
+        for _ in 0..100 {
+            clock.now += Duration::from_millis(10);
+            if gate.is_at_rest(rule, clock) {
+                gate = Gate::default();
+            }
+            let (allowed, _) = gate.allowance(rule, clock);
+            gate.spend(allowed as f64);
+            jobs += allowed;
+        }
+        assert!(jobs <= 1000, "{jobs} in a second");
+        clock.now += Duration::from_secs(1);
+        assert!(gate.is_at_rest(rule, clock));
     }
 
     #[test]
