@@ -5,6 +5,7 @@ mod chaos;
 mod cli;
 mod deployments;
 mod faults;
+mod flow;
 mod harness;
 mod lifecycle;
 mod manual;

@@ -1,0 +1,130 @@
+//! That limits are reached as well as kept, and how they change.
+
+use forebay_tests::plain::Plain;
+use forebay_tests::puppet::{Attempt, Puppet};
+use forebay_tests::rig::Rig;
+
+use super::{assert_stays_at, complete, count, hold, label, stage, until_in_flight, wipe_redis};
+
+async fn limit(rig: &Rig, arguments: &str) {
+    rig.execute(&format!("SELECT forebay.set_limits('default', {arguments})")).await;
+}
+
+#[tokio::test]
+async fn a_concurrency_limit_is_raised_lowered_and_removed_at_run_time() {
+    let rig = Rig::new().await;
+    limit(&rig, "concurrency => 2").await;
+    stage(&rig, 20, "", "").await;
+    let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
+    let mut running = hold(&mut puppet, 2).await;
+    assert_stays_at(&rig, 2).await;
+
+    limit(&rig, "concurrency => 5").await;
+    running.extend(hold(&mut puppet, 3).await);
+    assert_stays_at(&rig, 5).await;
+
+    limit(&rig, "concurrency => 1").await;
+    assert_stays_at(&rig, 5).await;
+    running.drain(1..).for_each(Attempt::complete);
+    assert_stays_at(&rig, 1).await;
+
+    limit(&rig, "NULL").await;
+    hold(&mut puppet, 15).await;
+}
+
+#[tokio::test]
+async fn a_new_limit_takes_back_what_redis_already_holds() {
+    for (arguments, left) in [("concurrency => 3", 3), ("rate => 1, per => '1 hour'", 1)] {
+        let rig = Rig::new().await;
+        stage(&rig, 100, "", "").await;
+        let _enqueuer = rig.enqueuer();
+        until_in_flight(&rig, 100).await;
+        limit(&rig, arguments).await;
+        assert_stays_at(&rig, left).await;
+    }
+}
+
+#[tokio::test]
+async fn a_tenant_has_its_own_limit_or_else_the_default_over_all_its_priorities() {
+    let rig = Rig::new().await;
+    limit(&rig, "'*', concurrency => 2").await;
+    limit(&rig, "'more', concurrency => 4").await;
+    limit(&rig, "'less', concurrency => 1").await;
+    limit(&rig, "'rated', rate => 1000").await;
+    for tenant in ["usual", "more", "less", "rated", ""] {
+        stage(&rig, 3, tenant, &format!("tenant => '{tenant}'")).await;
+        stage(&rig, 3, tenant, &format!("tenant => '{tenant}', priority => 1")).await;
+    }
+    let ((first, _), mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
+    let running = hold(&mut puppet, 15).await;
+    let labels = Vec::from_iter(running.iter().map(label));
+    let counts = ["usual", "more", "less", "rated", ""].map(|tenant| count(&labels, tenant));
+    assert_eq!(counts, [2, 4, 1, 2, 6]);
+    assert_stays_at(&rig, 15).await;
+
+    drop(first);
+    let _second = rig.enqueuer();
+    assert_stays_at(&rig, 15).await;
+    limit(&rig, "'less'").await;
+    assert_eq!(label(&puppet.next().await), "less");
+    assert_stays_at(&rig, 16).await;
+}
+
+#[tokio::test]
+async fn a_place_is_given_back_by_a_retry_a_lost_lease_and_a_lost_stream() {
+    let rig = Rig::new().await;
+    rig.shorten_lease().await;
+    limit(&rig, "'*', concurrency => 1").await;
+    stage(&rig, 3, "", "tenant => 'a', backoff => '1 hour'").await;
+    let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
+    plain.read(1).await;
+    wipe_redis(&rig).await;
+    assert_eq!(plain.read(1).await[0].job, 1);
+
+    let mut puppet = Puppet::start(rig.backend());
+    let second = puppet.next().await;
+    assert_eq!((second.id, rig.count("scheduled").await), (2, 1));
+    second.fail("later");
+    assert_eq!(puppet.next().await.id, 3);
+}
+
+#[tokio::test]
+async fn a_slow_rate_survives_failover_and_can_be_lifted() {
+    for scope in ["NULL", "'*'", "'a'"] {
+        let rig = Rig::new().await;
+        limit(&rig, &format!("{scope}, rate => 1, per => '1 hour'")).await;
+        stage(&rig, 5, "", "tenant => 'a'").await;
+        let ((first, _), mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
+        complete(&mut puppet, 1).await;
+        assert_stays_at(&rig, 0).await;
+        drop(first);
+        let (second, _) = rig.enqueuer();
+        assert_stays_at(&rig, 0).await;
+
+        second.stop().await;
+        rig.execute("UPDATE forebay.rate_marks SET sent_at = sent_at - interval '1 day'").await;
+        let _third = rig.enqueuer();
+        complete(&mut puppet, 1).await;
+        assert_stays_at(&rig, 0).await;
+        limit(&rig, &format!("{scope}, rate => 1000")).await;
+        complete(&mut puppet, 3).await;
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_no_worker_read_does_not_use_up_a_slow_rate() {
+    let rig = Rig::new().await;
+    limit(&rig, "rate => 1, per => '1 hour'").await;
+    stage(&rig, 2, "", "").await;
+    let (first, _) = rig.enqueuer();
+    until_in_flight(&rig, 1).await;
+    rig.execute("SELECT forebay.pause('default')").await;
+    until_in_flight(&rig, 0).await;
+    rig.execute("SELECT forebay.resume('default')").await;
+    until_in_flight(&rig, 1).await;
+    drop(first);
+
+    let _second = rig.enqueuer();
+    assert_stays_at(&rig, 1).await;
+    complete(&mut Puppet::start(rig.backend()), 1).await;
+}
