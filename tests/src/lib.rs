@@ -21,6 +21,7 @@ pub mod wait;
 /// Compiles the Rust in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/flow.md")]
 #[doc = include_str!("../../docs/jobs.md")]
 #[doc = include_str!("../../docs/lifecycle.md")]
 struct Manual;
