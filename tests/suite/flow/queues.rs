@@ -4,7 +4,7 @@ use forebay::{Backend, ErrorKind, Worker};
 use forebay_tests::cluster::{Cluster, queue_on_each_node};
 use forebay_tests::node::ADMIN_PASSWORD;
 use forebay_tests::puppet::{Attempt, Puppet, Strings};
-use forebay_tests::rig::{Rig, start_enqueuer};
+use forebay_tests::rig::{Rig, Running, start_enqueuer};
 use forebay_tests::servers::shared_postgres;
 use forebay_tests::wait::eventually;
 
@@ -81,37 +81,55 @@ async fn a_strict_worker_takes_a_queue_only_while_those_before_it_are_empty() {
     assert_eq!(waves(&mut puppet, 5, 1).await, ["z", "z", "a", "a", "a"]);
 }
 
+/// The queues of 400 jobs, from when every node that `must_reach` names has been reached. Slots
+/// come free at odd moments, and so also while a read is under way.
+async fn steady_starts(puppet: &mut Puppet, must_reach: &[&str]) -> Vec<String> {
+    let (mut started, mut from) = (Vec::new(), 0);
+    while started.len() < from + 400 {
+        let attempt = puppet.next().await;
+        started.push(attempt.cx.queue().to_owned());
+        if must_reach.iter().any(|queue| count(&started, queue) == 0) {
+            from = started.len();
+        }
+        let work = started.len() % 7 * 3;
+        tokio::spawn(async move {
+            for _ in 0..work {
+                tokio::task::yield_now().await;
+            }
+            attempt.complete();
+        });
+    }
+    started.split_off(from)
+}
+
+/// A cluster with this many jobs in Redis on each node.
+async fn filled_cluster(jobs: usize) -> (Cluster, Rig, Backend, Running) {
+    let cluster = Cluster::start(None, false).await;
+    let rig = Rig::on(&shared_postgres().url(), &cluster.nodes[0].admin_url()).await;
+    let backend =
+        rig.backend_via(&rig.postgres_url, &cluster.url(&format!("default:{ADMIN_PASSWORD}")));
+    let (enqueuer, _) = start_enqueuer(backend.clone());
+    for (queue, node) in queue_on_each_node().iter().zip(&cluster.nodes) {
+        rig.enqueue_many(queue, jobs).await;
+        let length = format!("XLEN {}", rig.stream(queue));
+        eventually("a full stream", async || node.run(&length).await.as_usize() == Some(jobs))
+            .await;
+    }
+    (cluster, rig, backend, enqueuer)
+}
+
 #[tokio::test]
 async fn weights_and_strict_order_hold_across_the_nodes_of_a_cluster() {
-    let (cluster, names) = (Cluster::start(None, false).await, queue_on_each_node());
+    let ((cluster, _rig, backend, _enqueuer), names) =
+        (filled_cluster(3000).await, queue_on_each_node());
     let queues = names.each_ref().map(String::as_str);
-    let rig = Rig::on(&shared_postgres().url(), &cluster.nodes[0].admin_url()).await;
-    let url = cluster.url(&format!("default:{ADMIN_PASSWORD}"));
-    let backend = || rig.backend_via(&rig.postgres_url, &url);
-    let _enqueuer = start_enqueuer(backend());
-    for (queue, node) in queues.iter().zip(&cluster.nodes) {
-        rig.enqueue_many(queue, 3000).await;
-        let length = format!("XLEN {}", rig.stream(queue));
-        eventually("a full stream", async || node.run(&length).await.as_i64() == Some(3000)).await;
-    }
-
-    // Each node has a connection of its own, and they are not made at the same moment.
-    let until_reached = async |puppet: &mut Puppet, queues: &[&str]| {
-        let mut started = Vec::new();
-        while queues.iter().any(|queue| count(&started, queue) == 0) {
-            started.extend(waves(puppet, 1, SLOTS).await);
-        }
-    };
-    let mut puppet = weighted(backend(), queues, SLOTS);
-    until_reached(&mut puppet, &queues).await;
-    assert_by_weight(&waves(&mut puppet, 30, SLOTS).await, queues);
-    drop(puppet);
+    let mut by_weight = weighted(backend.clone(), queues, SLOTS);
+    assert_by_weight(&steady_starts(&mut by_weight, &queues).await, queues);
 
     let mut puppet =
-        Puppet::start_with(backend(), |worker| worker.strict_queues(queues).concurrency(SLOTS));
-    until_reached(&mut puppet, &queues[..1]).await;
-    let first = count(&waves(&mut puppet, 30, SLOTS).await, queues[0]);
-    assert!(first >= 28 * SLOTS, "only {first} jobs were the first queue's");
+        Puppet::start_with(backend, |worker| worker.strict_queues(queues).concurrency(SLOTS));
+    let first = count(&steady_starts(&mut puppet, &queues[..1]).await, queues[0]);
+    assert!(first >= 400 - 4 * SLOTS, "only {first} jobs were the first queue's");
 
     // A node that stops answering must not keep its turn.
     cluster.nodes[0].freeze();

@@ -1,11 +1,14 @@
 //! How priorities and tenants share a queue. Starts are counted, never timed.
 
 use forebay::QueueChange;
-use forebay_tests::puppet::Puppet;
+use forebay_tests::puppet::{Puppet, Tally};
 use forebay_tests::rig::Rig;
 use forebay_tests::wait::eventually;
 
-use super::{complete, count, hold, label, one_at_a_time, stage, until_in_flight};
+use super::{
+    assert_stays_at, complete, count, hold, label, let_the_leader_look, one_at_a_time, stage,
+    until_in_flight,
+};
 
 /// With one job in Redis at a time, jobs start in exactly the order that they are picked.
 async fn narrow_rig() -> Rig {
@@ -49,7 +52,7 @@ async fn a_retry_keeps_its_priority() {
     rig.skip_waits().await;
     let is_staged = format!("SELECT EXISTS (SELECT FROM forebay.staged_jobs WHERE id = {urgent})");
     eventually("it to be staged", async || rig.value::<bool>(&is_staged).await).await;
-    super::let_the_leader_look(&rig).await;
+    let_the_leader_look(&rig).await;
     running.complete();
     assert_eq!(puppet.next().await.id, urgent);
 }
@@ -98,7 +101,7 @@ async fn an_urgent_job_or_a_new_tenant_overtakes_a_backlog() {
         let (_enqueuer, mut puppet) = (rig.enqueuer(), one_at_a_time(&rig));
         let running = puppet.next().await;
         stage(&rig, 1, "newcomer", newcomer).await;
-        super::let_the_leader_look(&rig).await;
+        let_the_leader_look(&rig).await;
         running.complete();
         let earlier = starts_before(&mut puppet, "newcomer").await;
         assert!(earlier <= 10, "{earlier} jobs started before the one with ({newcomer})");
@@ -131,5 +134,20 @@ async fn a_queue_without_priorities_or_tenants_still_fills_its_window() {
     rig.enqueue("queue => 'other', tenant => 'a', priority => 1").await;
     stage(&rig, 500, "", "").await;
     let _enqueuer = rig.enqueuer();
-    super::assert_stays_at(&rig, 500).await;
+    assert_stays_at(&rig, 500).await;
+}
+
+#[tokio::test]
+async fn tenants_beyond_the_bound_on_lanes_get_a_place_later() {
+    let rig = Rig::new().await;
+    let many = "INSERT INTO forebay.staged_jobs (kind, tenant)
+                SELECT 'test', n FROM generate_series(1, 50500) AS n;
+                SELECT forebay.pause('default')";
+    rig.execute(many).await;
+    let (_enqueuer, tally) = (rig.enqueuer(), Tally::default());
+    let _worker = tally.worker(rig.backend(), &["default"]);
+    let_the_leader_look(&rig).await;
+    rig.execute("SELECT forebay.resume('default')").await;
+    rig.until_drained().await;
+    tally.assert_each_ran_once(50_500);
 }

@@ -3,10 +3,14 @@
 //! In a cluster each queue has a fetcher of its own, and they all share one of these.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
+
+/// How long a queue keeps its turn while its read is under way. Its node may never answer.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 /// How a worker chooses among queues that all have jobs.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +37,14 @@ struct Standing {
     /// Jobs taken, over the weight. The least goes next.
     served: f64,
     is_ready: bool,
+    /// When a read began whose result is not known yet.
+    asked_at: Option<Instant>,
+}
+
+impl Standing {
+    fn wants_turn(&self, now: Instant) -> bool {
+        self.is_ready && self.asked_at.is_none_or(|at| now - at < PATIENCE)
+    }
 }
 
 pub(super) enum Pick {
@@ -54,8 +66,12 @@ pub(super) struct Seat {
 
 impl Turns {
     pub(super) fn new(order: Order, weights: impl Iterator<Item = u32>) -> Option<Arc<Self>> {
-        let standing =
-            |weight: u32| Standing { weight: weight.into(), served: 0.0, is_ready: false };
+        let standing = |weight: u32| Standing {
+            weight: weight.into(),
+            served: 0.0,
+            is_ready: false,
+            asked_at: None,
+        };
         let state = Mutex::new(State { queues: weights.map(standing).collect(), clock: 0.0 });
         let turns = Self { is_strict: order == Order::Strict, state, moved_on: Arc::default() };
         (order != Order::InTurn).then(|| Arc::new(turns))
@@ -76,9 +92,14 @@ impl Seat {
         let ours = self.first..self.first + ready.len();
         let State { queues, clock } = &mut *self.turns.state.lock();
         for (queue, is_ready) in queues[ours.clone()].iter_mut().zip(ready) {
-            (queue.is_ready, queue.served) = (is_ready, queue.served.max(*clock));
+            if queue.is_ready && !is_ready {
+                self.turns.moved_on.notify_waiters();
+            }
+            (queue.is_ready, queue.asked_at) = (is_ready, None);
+            queue.served = queue.served.max(*clock);
         }
-        let ready = || queues.iter().enumerate().filter(|(_, queue)| queue.is_ready);
+        let now = Instant::now();
+        let ready = || queues.iter().enumerate().filter(|(_, queue)| queue.wants_turn(now));
         let next = match self.is_strict() {
             true => ready().next(),
             false => ready().min_by(|a, b| a.1.served.total_cmp(&b.1.served)),
@@ -99,18 +120,18 @@ impl Seat {
         }
     }
 
-    /// While a read is under way its streams hold up no other, since their node may never answer.
+    /// Its streams keep their turns meanwhile, or others would take every slot that comes free.
     pub(super) async fn during<T>(&self, places: &[usize], read: impl Future<Output = T>) -> T {
         for place in places {
-            self.turns.state.lock().queues[self.first + place].is_ready = false;
+            self.turns.state.lock().queues[self.first + place].asked_at = Some(Instant::now());
         }
-        self.turns.moved_on.notify_waiters();
         read.await
     }
 
     pub(super) fn charge(&self, place: usize, jobs: usize, has_more: bool) {
         let queue = &mut self.turns.state.lock().queues[self.first + place];
         queue.served += jobs as f64 / queue.weight;
-        queue.is_ready = has_more;
+        (queue.is_ready, queue.asked_at) = (has_more, None);
+        self.turns.moved_on.notify_waiters();
     }
 }
