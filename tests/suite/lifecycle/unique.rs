@@ -236,3 +236,13 @@ async fn a_key_that_cannot_be_enforced_is_refused() {
     tx.commit().await.unwrap();
     assert_eq!(rig.count("staged").await, 1);
 }
+
+#[tokio::test]
+async fn a_snapshot_that_cannot_see_the_holder_fails_to_serialize() {
+    let rig = Rig::new().await;
+    let mut tx = rig.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+    run(&rig, &mut tx, "SELECT").await.unwrap();
+    take_key(&rig).await;
+    let error = rig.client.enqueue(&mut tx, job()).unique_key("k").await.unwrap_err();
+    assert_eq!(error.as_sqlx().unwrap().as_database_error().unwrap().code().unwrap(), "40001");
+}
