@@ -110,7 +110,8 @@ async fn a_producer_a_worker_and_an_enqueuer_take_jobs_down_every_path() {
         secured.redis.until("INFO commandstats", &format!("cmdstat_{command}:")).await;
     }
 
-    // Sent again.
+    // Sent again. So would the others be, if they were not settled yet.
+    eventually("one job to be left", async || rig.count("in_flight").await == 1).await;
     rig.redis(&["FLUSHALL"]).await;
     held.unwrap().dropped().await;
     let again = puppet.next().await;
