@@ -86,6 +86,20 @@ async fn an_open_cancel_holds_up_no_other_job_and_its_own_runs_after_a_rollback(
 }
 
 #[tokio::test]
+async fn a_pause_takes_back_a_job_whose_cancel_was_open_and_rolls_back() {
+    let rig = Rig::new().await;
+    let _enqueuer = rig.enqueuer();
+    rig.enqueue_many("default", 3).await;
+    until_length(&rig, 3).await;
+    let mut tx = rig.pool.begin().await.unwrap();
+    rig.client.cancel(&mut tx, 2).await.unwrap();
+    rig.execute("SELECT forebay.pause('default')").await;
+    until_length(&rig, 1).await;
+    tx.rollback().await.unwrap();
+    until(&rig, "count(*) = 3 FROM forebay.staged_jobs").await;
+}
+
+#[tokio::test]
 async fn a_running_handler_is_told_and_its_answer_decides_how_the_job_ends() {
     let rig = Rig::new().await;
     let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));

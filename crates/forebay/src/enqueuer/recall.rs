@@ -4,6 +4,8 @@
 //! A deleted entry looks acknowledged, so its row is marked first, and Settle leaves marked rows
 //! alone. After a crash at any point the mark is still there, and the next leader asks again.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use sqlx::Row;
@@ -26,11 +28,13 @@ pub(super) const TAKE_BACK_EVERY: Duration = Duration::from_millis(500);
 pub(super) struct Recalls {
     due_at: Instant,
     after: i64,
+    /// By queue: when to go through some seqs again, since their rows may have been locked.
+    retakes: BTreeMap<usize, (Instant, Range<i64>)>,
 }
 
 impl Recalls {
     pub(super) fn new() -> Self {
-        Self { due_at: Instant::now(), after: 0 }
+        Self { due_at: Instant::now(), after: 0, retakes: BTreeMap::new() }
     }
 }
 
@@ -41,7 +45,15 @@ impl Term {
 
     pub(super) async fn recall(&mut self) -> Result<()> {
         for place in 0..self.queues.len() {
-            if self.queues[place].take_back.is_some() {
+            let queue = &mut self.queues[place];
+            if let Some((at, seqs)) = self.recalls.retakes.get(&place)
+                && *at <= Instant::now()
+                && queue.take_back.is_none()
+            {
+                queue.take_back = Some(seqs.start.max(queue.flow.flight.delivered() + 1)..seqs.end);
+                self.recalls.retakes.remove(&place);
+            }
+            if queue.take_back.is_some() {
                 self.take_back(place).await?;
             }
             if !self.queues[place].recalled.is_empty() {
@@ -63,7 +75,11 @@ impl Term {
         if !seqs.is_empty() {
             let ((firsts, lasts), session) = (runs(&seqs), &mut self.lock.session);
             let mark = session.query(include_str!("sql/take_back.sql")).bind(firsts).bind(lasts);
-            session.execute(mark).await?;
+            if session.execute(mark).await? < seqs.len() as u64 {
+                let retake = (Instant::now() + ASK_EVERY, range.clone());
+                let (_, missed) = self.recalls.retakes.entry(place).or_insert(retake);
+                *missed = missed.start.min(range.start)..missed.end.max(range.end);
+            }
             self.recalls.due_at = Instant::now();
         }
         queue.take_back = seqs.get(PAGE - 1).map(|last| last + 1..range.end);
@@ -95,9 +111,9 @@ impl Term {
                 queue.feed.recall(wanted);
             }
         }
-        self.recalls = match rows {
-            PAGE => Recalls { due_at: Instant::now(), after: last },
-            _ => Recalls { due_at: Instant::now() + ASK_EVERY, after: 0 },
+        (self.recalls.due_at, self.recalls.after) = match rows {
+            PAGE => (Instant::now(), last),
+            _ => (Instant::now() + ASK_EVERY, 0),
         };
         Ok(())
     }
