@@ -48,6 +48,19 @@ function table(title, results, columns) {
   console.log(`\n${[head, head.map((_, i) => (i ? '--:' : '---')), ...rows].map((row) => `| ${row.join(' | ')} |`).join('\n')}`);
 }
 
+const each = (servers, commands) => Object.fromEntries(commands.map((words) => [`\`${words}\``, () => forebay(servers, words)]));
+
+// The plain drain, and one with each of these flags.
+async function drains(servers, flags) {
+  table('`forebay bench`', await interleave(each(servers, ['drain', ...flags.map((words) => `drain ${words}`)])), {
+    'Jobs/s': (run) => run.jobs_per_second,
+    '÷ plain drain': (run, base) => run.jobs_per_second / base.jobs_per_second,
+    'WAL, bytes a job': (run) => run.wal_bytes_per_job,
+    'Enqueuer, MB': (run) => run.enqueuer_megabytes,
+    'Worker, MB': (run) => run.worker_megabytes,
+  });
+}
+
 const SECTIONS = {
   async drain(servers) {
     const ours = async () => {
@@ -84,16 +97,13 @@ const SECTIONS = {
     });
   },
 
-  async variants(servers) {
-    const flags = ['', '--hold-snapshot', '--jobs 2000000', '--queues 200', '--concurrency 32', '--payload-bytes 10000 --jobs 50000', '--fail-half'];
-    const drains = flags.map((words) => [`drain ${words}`.trim()]).map(([words]) => [`\`${words}\``, () => forebay(servers, words)]);
-    table('`forebay bench`', await interleave(Object.fromEntries(drains)), {
-      'Jobs/s': (run) => run.jobs_per_second,
-      '÷ plain drain': (run, base) => run.jobs_per_second / base.jobs_per_second,
-      'WAL, bytes a job': (run) => run.wal_bytes_per_job,
-      'Enqueuer, MB': (run) => run.enqueuer_megabytes,
-      'Worker, MB': (run) => run.worker_megabytes,
-    });
+  variants: (servers) => drains(servers, ['--hold-snapshot', '--jobs 2000000', '--queues 200', '--concurrency 32', '--payload-bytes 10000 --jobs 50000', '--fail-half']),
+
+  flow: (servers) => drains(servers, ['--order-keys 10000', '--tenants 10000', '--order-keys 1 --jobs 1000', '--waiting 1000000 --waiting-for key', '--waiting 1000000 --waiting-for pause']),
+
+  async waits(servers) {
+    const commands = ['overtake --by priority', 'overtake --by tenant --tenants 1', 'latency --jobs 200 --rate 20 --delay-ms 1000 --waiting 10000000'];
+    table('`forebay bench`', await interleave(each(servers, commands)), { 'Longest wait, ms': (run) => run.max_ms });
   },
 
   async steady(servers) {

@@ -19,6 +19,10 @@ use tokio::runtime::Builder;
 
 use crate::settings::Settings;
 
+/// A job's memory is often freed on another thread, at which the system's allocator is slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// How long tasks get to be dropped at exit. Dropping a job's task is what kills its program.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
 

@@ -88,11 +88,24 @@ impl Pair {
         Ok(())
     }
 
-    /// Stops both, and checks that exactly `jobs` ran, each once.
-    pub(super) async fn finish(self, jobs: u64) -> Result<Memory> {
+    /// Follows the worker until it has started this many timed jobs.
+    pub(super) async fn until_timed(&mut self, jobs: usize) -> Result<()> {
+        while self.latencies.len() < jobs {
+            let before = self.done;
+            self.until(|done| done > before).await?;
+        }
+        Ok(())
+    }
+
+    /// Stops both, and checks that no job ran twice or early, and that exactly `jobs` ran, if given.
+    pub(super) async fn finish(self, jobs: impl Into<Option<u64>>) -> Result<Memory> {
         let (enqueuer, worker) = (self.enqueuer.stop().await?, self.worker.stop().await?);
         let Progress { done, extra, .. } = worker;
-        ensure!((done, extra) == (jobs, 0), "of {jobs} jobs {done} ran, and {extra} ran again");
+        let jobs = jobs.into().unwrap_or(done);
+        ensure!(
+            (done, extra) == (jobs, 0),
+            "of {jobs} jobs {done} ran, and {extra} ran again or early"
+        );
         Ok(Memory {
             enqueuer_megabytes: enqueuer.peak_megabytes,
             worker_megabytes: worker.peak_megabytes,

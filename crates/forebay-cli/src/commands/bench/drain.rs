@@ -10,6 +10,7 @@ use super::child::{Memory, Pair};
 use super::load::{Load, MOST_JOBS};
 use super::role::WorkerSpec;
 use super::scratch::Scratch;
+use super::waiting::Waiting;
 use super::{print, progress_bar, rate, two_places};
 use crate::output::Format;
 
@@ -30,6 +31,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     load: Load,
     #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -45,6 +48,7 @@ struct Report {
 
 pub(super) async fn run(args: Args, scratch: &Scratch) -> Result<()> {
     let Args { jobs, concurrency, fail_half, load, .. } = args;
+    args.waiting.prepare(scratch, load).await?;
     let bar = progress_bar("staging", jobs);
     load.enqueue(scratch, 0..jobs, |count| bar.inc(count)).await?;
     scratch.calm().await?;
@@ -55,8 +59,13 @@ pub(super) async fn run(args: Args, scratch: &Scratch) -> Result<()> {
     bar.set_message("draining");
 
     let (wal, start) = (scratch.wal_bytes().await?, Instant::now());
-    let spec =
-        WorkerSpec { jobs, queues: load.queues, concurrency: concurrency as usize, fail_half };
+    let spec = WorkerSpec {
+        jobs,
+        queues: load.queues,
+        concurrency: concurrency as usize,
+        fail_half,
+        ..WorkerSpec::default()
+    };
     let mut pair = Pair::start(scratch, spec)?;
     pair.until(|done| {
         bar.set_position(done);

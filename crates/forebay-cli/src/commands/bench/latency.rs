@@ -1,6 +1,6 @@
 //! `forebay bench latency`
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -10,6 +10,7 @@ use super::child::Pair;
 use super::load::{Load, now_micros};
 use super::role::WorkerSpec;
 use super::scratch::Scratch;
+use super::waiting::Waiting;
 use super::{print, progress_bar, two_places};
 use crate::output::Format;
 
@@ -24,8 +25,13 @@ pub(crate) struct Args {
     /// Jobs a second, each in a transaction of its own
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(10..=10_000))]
     rate: u32,
+    /// Schedule each job this many milliseconds ahead, and time it from then
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=30_000))]
+    delay_ms: Option<u64>,
     #[command(flatten)]
     load: Load,
+    #[command(flatten)]
+    waiting: Waiting,
     #[command(flatten)]
     format: Format,
 }
@@ -39,12 +45,14 @@ struct Report {
 }
 
 pub(super) async fn run(args: Args, scratch: &Scratch) -> Result<()> {
-    let Args { jobs, rate, load, format } = args;
+    let Args { jobs, rate, delay_ms, load, waiting, format } = args;
+    waiting.prepare(scratch, load).await?;
+    scratch.calm().await?;
     // One job for each queue goes first, so that every stream is there.
     let (first_timed, total) = (load.queues + WARM_UP, load.queues + WARM_UP + jobs);
     let mut pair = Pair::start(
         scratch,
-        WorkerSpec { jobs: total, queues: load.queues, concurrency: 1000, fail_half: false },
+        WorkerSpec { jobs: total, queues: load.queues, concurrency: 1000, ..WorkerSpec::default() },
     )?;
     load.enqueue(scratch, 0..load.queues, drop).await?;
     pair.until(|done| done == load.queues).await?;
@@ -56,7 +64,11 @@ pub(super) async fn run(args: Args, scratch: &Scratch) -> Result<()> {
         for i in load.queues..total {
             tick.tick().await;
             let (pool, client) = (scratch.pool.clone(), scratch.client().clone());
-            let job = load.job(i, if i >= first_timed { now_micros() } else { 0 });
+            let due = now_micros() + delay_ms.unwrap_or(0) * 1000;
+            let mut job = load.job(i, if i >= first_timed { due } else { 0 });
+            if delay_ms.is_some() {
+                job = job.run_at(SystemTime::UNIX_EPOCH + Duration::from_micros(due));
+            }
             sends.spawn(async move {
                 anyhow::Ok(client.enqueue(&mut *pool.acquire().await?, job).await?)
             });

@@ -20,7 +20,7 @@ const BARE_BYTES: u64 = 27;
 pub(super) struct Noop {
     /// Its number, from 0.
     pub(super) i: u64,
-    /// When it was enqueued, if it is timed. Both ends read this machine's clock.
+    /// When it became due, if it is timed. Both ends read this machine's clock.
     pub(super) t: u64,
     pad: String,
 }
@@ -49,11 +49,24 @@ pub(super) struct Load {
     /// Spread the jobs over this many queues
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=1000))]
     pub(super) queues: u64,
+    /// Spread the jobs over this many order keys
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS))]
+    order_keys: Option<u64>,
+    /// Spread the jobs over this many tenants
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS))]
+    tenants: Option<u64>,
 }
 
 impl Load {
     pub(super) fn job(self, i: u64, t: u64) -> NewJob {
-        NewJob::from(self.payload(i, t)).queue(self.queue(i))
+        let mut job = NewJob::from(self.payload(i, t)).queue(self.queue(i));
+        if let Some(keys) = self.order_keys {
+            job = job.order_key(format!("key{}", i % keys));
+        }
+        if let Some(tenants) = self.tenants {
+            job = job.tenant(format!("tenant{}", i % tenants));
+        }
+        job
     }
 
     pub(super) fn queue(self, i: u64) -> String {

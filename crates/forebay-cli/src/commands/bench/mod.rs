@@ -5,10 +5,12 @@ mod drain;
 mod enqueue;
 mod latency;
 mod load;
+mod overtake;
 mod producers;
 mod role;
 mod scratch;
 mod steady;
+mod waiting;
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -27,6 +29,8 @@ pub(crate) enum Command {
     Drain(drain::Args),
     /// Time single jobs from the enqueue call to the start of their handler
     Latency(latency::Args),
+    /// Time an urgent job, or a new tenant's, behind a backlog that keeps the worker busy
+    Overtake(overtake::Args),
     /// Time bulk enqueuing
     Enqueue(enqueue::Args),
     /// Compare many one-job transactions with the same ones into a plain table
@@ -53,6 +57,7 @@ pub(super) async fn run(
         match command {
             Command::Drain(args) => drain::run(args, &scratch).await,
             Command::Latency(args) => latency::run(args, &scratch).await,
+            Command::Overtake(args) => overtake::run(args, &scratch).await,
             Command::Enqueue(args) => enqueue::run(args, &scratch).await,
             Command::Producers(args) => producers::run(args, &scratch).await,
             Command::Steady(args) => steady::run(args, &scratch).await,

@@ -70,8 +70,12 @@ pub(super) async fn run(
     sqlx::raw_sql(scratch.sql(PLAIN_TABLE)).execute(&scratch.pool).await?;
     let mut connections =
         try_join_all((0..producers).map(|_| scratch.backend.database().connect())).await?;
-    let spec =
-        WorkerSpec { jobs: MOST_JOBS, queues: load.queues, concurrency: 1000, fail_half: false };
+    let spec = WorkerSpec {
+        jobs: MOST_JOBS,
+        queues: load.queues,
+        concurrency: 1000,
+        ..WorkerSpec::default()
+    };
     let mut pair = Pair::start(scratch, spec)?;
     load.enqueue(scratch, 0..load.queues, drop).await?;
     pair.until(|done| done == load.queues).await?;

@@ -21,13 +21,15 @@ pub(crate) enum Role {
     Worker { spec: String },
 }
 
-#[derive(Clone, Copy, Deserialize, Serialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub(super) struct WorkerSpec {
     /// Jobs are numbered below this.
     pub(super) jobs: u64,
     pub(super) queues: u64,
     pub(super) concurrency: usize,
     pub(super) fail_half: bool,
+    /// How long each handler waits.
+    pub(super) busy: Duration,
 }
 
 /// One line of a child's output.
@@ -35,7 +37,7 @@ pub(super) struct WorkerSpec {
 pub(super) struct Progress {
     /// Jobs that succeeded, each counted once.
     pub(super) done: u64,
-    /// Runs that should not have been.
+    /// Runs that should not have been, or not yet.
     pub(super) extra: u64,
     /// In microseconds, since the last line.
     pub(super) latencies: Vec<u64>,
@@ -49,6 +51,7 @@ struct Tally {
     extra: AtomicU64,
     latencies: Mutex<Vec<u64>>,
     fail_half: bool,
+    busy: Duration,
 }
 
 impl Tally {
@@ -72,12 +75,18 @@ async fn handle(job: Noop, cx: Context<Arc<Tally>>) -> Result<(), Failure> {
             "the first attempt of every other job fails",
         ));
     }
+    let mut is_early = false;
     if job.t > 0 {
-        tally.latencies.lock().expect("no panic").push(now_micros().saturating_sub(job.t));
+        let latency = now_micros().checked_sub(job.t);
+        is_early = latency.is_none();
+        tally.latencies.lock().expect("no panic").push(latency.unwrap_or(0));
+    }
+    if !tally.busy.is_zero() {
+        tokio::time::sleep(tally.busy).await;
     }
     let bit = 1 << (job.i % 64);
     let is_first = tally.seen[job.i as usize / 64].fetch_or(bit, Relaxed) & bit == 0;
-    let as_planned = is_first && cx.attempt() == 1 + u32::from(fails_once);
+    let as_planned = is_first && !is_early && cx.attempt() == 1 + u32::from(fails_once);
     tally.done.fetch_add(is_first.into(), Relaxed);
     if !as_planned {
         tally.extra.fetch_add(1, Relaxed);
@@ -100,7 +109,8 @@ pub(super) async fn run(role: Role, settings: &Settings) -> Result<()> {
             Enqueuer::new(backend).run(orphaned).await.map(|()| Progress::default())?
         }
         Role::Worker { spec } => {
-            let WorkerSpec { jobs, queues, concurrency, fail_half } = serde_json::from_str(&spec)?;
+            let WorkerSpec { jobs, queues, concurrency, fail_half, busy } =
+                serde_json::from_str(&spec)?;
             let seen = (0..jobs.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
             let tally = Arc::new(Tally {
                 seen,
@@ -108,6 +118,7 @@ pub(super) async fn run(role: Role, settings: &Settings) -> Result<()> {
                 extra: 0.into(),
                 latencies: Mutex::default(),
                 fail_half,
+                busy,
             });
             let worker =
                 Worker::builder(backend, tally.clone()).queues(queue_names(queues)).handle(handle);

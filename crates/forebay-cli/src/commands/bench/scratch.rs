@@ -46,7 +46,9 @@ impl Scratch {
 
     /// Leaves Postgres with no work of the staging still to do.
     pub(super) async fn calm(&self) -> Result<()> {
-        sqlx::raw_sql(self.sql("VACUUM ANALYZE forebay.staged_jobs")).execute(&self.pool).await?;
+        sqlx::raw_sql(self.sql("VACUUM ANALYZE forebay.staged_jobs, forebay.scheduled_jobs"))
+            .execute(&self.pool)
+            .await?;
         // Most roles may not, and then it comes when it comes.
         let _ = sqlx::raw_sql("CHECKPOINT").execute(&self.pool).await;
         Ok(())
@@ -85,7 +87,9 @@ impl Scratch {
             tokio::time::sleep(Duration::from_millis(3)).await;
         };
         sqlx::raw_sql("RESET enable_seqscan").execute(&mut *connection).await?;
-        let left = sqlx::query_scalar::<_, i64>(self.sql("SELECT count(*) FROM forebay.jobs"));
+        let left = sqlx::query_scalar::<_, i64>(
+            self.sql("SELECT count(*) FROM forebay.jobs WHERE kind <> 'waiting'"),
+        );
         let left = left.fetch_one(&mut *connection).await?;
         ensure!(left == 0, "{left} jobs are still in Postgres");
         Ok(settled)

@@ -64,7 +64,7 @@ pub(super) async fn run(args: Args, scratch: &Scratch) -> Result<()> {
         .transpose()?;
     let mut pair = Pair::start(
         scratch,
-        WorkerSpec { jobs, queues: load.queues, concurrency: 1000, fail_half: false },
+        WorkerSpec { jobs, queues: load.queues, concurrency: 1000, ..WorkerSpec::default() },
     )?;
 
     let (bar, next) = (progress_bar("running", jobs), Cell::new(0));

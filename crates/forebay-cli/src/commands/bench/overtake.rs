@@ -1,0 +1,89 @@
+//! `forebay bench overtake`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::child::{Memory, Pair};
+use super::load::{Load, MOST_JOBS, now_micros};
+use super::role::WorkerSpec;
+use super::scratch::Scratch;
+use super::{print, progress_bar, two_places};
+use crate::output::Format;
+
+const CONCURRENCY: usize = 32;
+const BUSY: Duration = Duration::from_millis(20);
+const PROBES: u64 = 5;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    /// It is of a tenant that has no other job
+    Tenant,
+    /// It has a higher priority
+    Priority,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// What lets the timed job go first
+    #[arg(long, value_name = "WHAT", default_value = "priority")]
+    by: By,
+    /// The size of the backlog
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(20_000..=MOST_JOBS))]
+    jobs: u64,
+    #[command(flatten)]
+    load: Load,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    jobs: u64,
+    /// The first may find the window full of jobs that must be taken back.
+    first_ms: f64,
+    max_ms: f64,
+    #[serde(flatten)]
+    memory: Memory,
+}
+
+pub(super) async fn run(args: Args, scratch: &Scratch) -> Result<()> {
+    let Args { by, jobs, load, format } = args;
+    let bar = progress_bar("staging", jobs);
+    load.enqueue(scratch, 0..jobs, |count| bar.inc(count)).await?;
+    scratch.calm().await?;
+    drop(bar);
+
+    let spec = WorkerSpec {
+        jobs: jobs + PROBES,
+        queues: load.queues,
+        concurrency: CONCURRENCY,
+        busy: BUSY,
+        fail_half: false,
+    };
+    let mut pair = Pair::start(scratch, spec)?;
+    for probe in 0..PROBES {
+        // Spaced out, and so all met by a worker that is fully busy.
+        pair.until(|done| done >= (probe + 1) * jobs.min(200_000) / 100).await?;
+        let job = load.job(jobs + probe, now_micros());
+        let job = match by {
+            By::Tenant => job.tenant(format!("newcomer{probe}")),
+            By::Priority => job.priority(10),
+        };
+        scratch.client().enqueue(&mut *scratch.pool.acquire().await?, job).await?;
+        pair.until_timed(probe as usize + 1).await?;
+    }
+    let waits: Vec<_> =
+        pair.latencies.iter().map(|&micros| two_places(micros as f64 / 1000.0)).collect();
+    let memory = pair.finish(None).await?;
+    print(
+        format,
+        Report {
+            jobs,
+            first_ms: waits[0],
+            max_ms: waits.iter().copied().fold(0.0, f64::max),
+            memory,
+        },
+    )
+}
