@@ -17,6 +17,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0008_cancel.sql"),
     include_str!("../migrations/0009_cron.sql"),
     include_str!("../migrations/0010_flow.sql"),
+    include_str!("../migrations/0011_settle.sql"),
 ];
 
 impl Client {

@@ -38,22 +38,34 @@ impl Term {
 
     /// Commits the move, and queues the batches. Returns for each share whether all of it went.
     pub(super) async fn move_to_flight(&mut self, shares: &[Share]) -> Result<Vec<bool>> {
-        let (mut tids, mut ids, mut epochs) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut tids, mut jobs) = (Vec::new(), Vec::new());
         for share in shares {
-            tids.extend(share.taken(Course::Send).map(|row| row.tid));
-            ids.extend(share.taken(Course::Send).map(|row| row.position.id));
-            epochs.resize(ids.len(), self.queues[share.place].epoch);
+            for row in share.taken(Course::Send) {
+                tids.push(row.tid);
+                jobs.push((
+                    row.position.id,
+                    self.queues[share.place].epoch,
+                    self.last_seq + tids.len() as i64,
+                ));
+            }
         }
-        if ids.is_empty() {
+        if jobs.is_empty() {
             return Ok(vec![true; shares.len()]);
         }
         self.mark_rates(shares).await?;
         // Spent whether or not the statement succeeds.
         let mut seq = self.last_seq;
-        self.last_seq += ids.len() as i64;
+        self.last_seq += jobs.len() as i64;
+        jobs.sort_unstable();
+        let (ids, epochs, seqs): (Vec<_>, Vec<_>, Vec<_>) = jobs.into_iter().collect();
         let session = &mut self.lock.session;
-        let query =
-            session.query(include_str!("sql/move.sql")).bind(tids).bind(ids).bind(epochs).bind(seq);
+        let query = session
+            .query(include_str!("sql/move.sql"))
+            .bind(tids)
+            .bind(ids)
+            .bind(epochs)
+            .bind(seqs)
+            .bind(self.last_seq);
         let mut rows = session.rows(query).await?;
         tracing::trace!(target: "forebay::step", step = "moved");
 

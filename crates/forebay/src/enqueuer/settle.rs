@@ -15,10 +15,17 @@ const BATCH: usize = 10_000;
 impl Term {
     pub(super) async fn settle(&mut self) -> Result<()> {
         let (mut places, mut seqs) = (Vec::new(), Vec::new());
+        let (mut names, mut ends, mut firsts, mut lasts) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (place, queue) in self.queues.iter().enumerate() {
             if !queue.done.is_empty() && seqs.len() < BATCH {
                 places.push(place);
                 seqs.extend_from_slice(&queue.done);
+                let own = runs(&queue.done);
+                firsts.extend(own.0);
+                lasts.extend(own.1);
+                names.push(&*queue.stream.queue);
+                ends.push(firsts.len() as i32);
             }
         }
         if seqs.is_empty() {
@@ -26,9 +33,13 @@ impl Term {
         }
         tracing::trace!(target: "forebay::step", step = "looked");
         seqs.sort_unstable();
-        let (firsts, lasts) = runs(&seqs);
         let session = &mut self.lock.session;
-        let settle = session.query(include_str!("sql/settle.sql")).bind(firsts).bind(lasts);
+        let settle = session
+            .query("SELECT forebay.settle($1, $2, $3, $4)")
+            .bind(names)
+            .bind(ends)
+            .bind(firsts)
+            .bind(lasts);
         let deleted: i64 = session.row(settle).await?.try_get(0)?;
         tracing::trace!(target: "forebay::step", step = "settled");
 

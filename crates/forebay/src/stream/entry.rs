@@ -86,73 +86,59 @@ impl Terms {
     }
 }
 
-/// Entries ready to append, packed as MessagePack: one argument costs Redis and the client far
-/// less than ten for each job.
+/// Entries ready to append, packed as `append.lua` reads them: one argument costs Redis and the
+/// client far less than ten for each job.
 pub(crate) struct Batch {
     /// The seq at which the stream must end beforehand.
     pub(crate) after: i64,
     /// The seq at which it will end.
     pub(crate) last: i64,
-    items: u32,
     packed: Vec<u8>,
 }
 
 impl Batch {
-    /// The marker of a long array, and room for its length.
-    const HEADER: [u8; 5] = [0xdd, 0, 0, 0, 0];
-
     pub(crate) fn new(after: i64) -> Self {
-        Self { after, last: after, items: 0, packed: Self::HEADER.to_vec() }
+        Self { after, last: after, packed: Vec::new() }
     }
 
     pub(crate) fn bytes(&self) -> usize {
         self.packed.len()
     }
 
-    /// Adds the number of XADD's arguments, and then those arguments. Ids must ascend.
+    /// Ids must ascend.
     pub(crate) fn push(&mut self, entry: EntryId, job: &Fields<'_>) {
         // Each field costs Redis time for every job, so the usual values are left out.
         let max_attempts =
             Some(job.max_attempts.into()).filter(|&n| n != i64::from(DEFAULT_MAX_ATTEMPTS));
         let numbers = [("max_attempts", max_attempts)].into_iter().chain(job.terms.fields());
         let numbers = numbers.filter_map(|(name, value)| Some((name, value?)));
-        let arguments = 9 + 2 * (numbers.clone().count() as u8 + u8::from(job.headers.is_some()));
-        self.items += 1 + u32::from(arguments);
         self.last = entry.seq;
-        self.packed.push(arguments);
-
-        let mut id = [0; 41];
-        let mut rest = &mut id[..];
-        entry.write(&mut rest);
-        let unused = rest.len();
-        self.string(&id[..id.len() - unused]);
+        self.packed.push(2 * (numbers.clone().count() as u8 + u8::from(job.headers.is_some())));
+        entry.write(&mut self.packed);
+        self.packed.push(0);
 
         let mut digits = itoa::Buffer::new();
-        self.field("id", digits.format(job.id));
-        self.field("kind", job.kind);
-        self.field("attempt", digits.format(job.attempt));
-        self.field("payload", job.payload);
+        self.string(digits.format(job.id));
+        self.string(job.kind);
+        self.string(digits.format(job.attempt));
+        self.string(job.payload);
         for (name, value) in numbers {
-            self.field(name, digits.format(value));
+            self.string(name);
+            self.string(digits.format(value));
         }
         if let Some(headers) = job.headers {
-            self.field("headers", headers);
+            self.string("headers");
+            self.string(headers);
         }
     }
 
-    fn field(&mut self, name: &str, value: &str) {
-        self.string(name.as_bytes());
-        self.string(value.as_bytes());
+    /// No text from Postgres can hold a NUL.
+    fn string(&mut self, text: &str) {
+        self.packed.extend_from_slice(text.as_bytes());
+        self.packed.push(0);
     }
 
-    fn string(&mut self, text: &[u8]) {
-        rmp::encode::write_str_len(&mut self.packed, text.len() as u32)
-            .expect("a Vec takes any write");
-        self.packed.extend_from_slice(text);
-    }
-
-    pub(super) fn into_argument(mut self) -> Bytes {
-        self.packed[1..Self::HEADER.len()].copy_from_slice(&self.items.to_be_bytes());
+    pub(super) fn into_argument(self) -> Bytes {
         self.packed.into()
     }
 }
@@ -217,19 +203,20 @@ mod tests {
 
     /// What `append.lua` does with a batch: the arguments of each XADD.
     fn unpack(packed: &[u8]) -> Vec<Vec<Reply>> {
-        let (mut rest, mut entries, mut items) = (packed, Vec::new(), 0);
-        let declared = rmp::decode::read_array_len(&mut rest).unwrap();
-        while !rest.is_empty() {
-            let count = rmp::decode::read_pfix(&mut rest).unwrap();
-            items += 1 + u32::from(count);
+        let (mut rest, mut entries) = (packed, Vec::new());
+        while let Some(&count) = rest.split_off_first() {
             let mut string = || {
-                let (text, tail) = rmp::decode::read_str_from_slice(rest).unwrap();
-                rest = tail;
-                Reply::Bytes(text.to_owned().into())
+                let text = std::ffi::CStr::from_bytes_until_nul(rest).unwrap().to_bytes();
+                rest = &rest[text.len() + 1..];
+                Reply::Bytes(text.to_vec().into())
             };
-            entries.push((0..count).map(|_| string()).collect());
+            let mut entry = vec![string()];
+            for name in ["id", "kind", "attempt", "payload"] {
+                entry.extend([Reply::Bytes(name.into()), string()]);
+            }
+            entry.extend((0..count).map(|_| string()));
+            entries.push(entry);
         }
-        assert_eq!(items, declared);
         entries
     }
 

@@ -1,15 +1,20 @@
 -- Appends a batch under explicit ids, if the stream ends just where the batch starts.
--- ARGV: epoch, the seq before the batch, the batch's last seq, and a MessagePack array that holds,
--- for each entry, the number of XADD's arguments and then those arguments.
+-- ARGV: epoch, the seq before the batch, the batch's last seq, and the entries. Each is a byte that
+-- counts its rare strings, and then strings that end in NUL: five usual values, and names and values.
 -- Answers {'ok', the seq at which the stream ends}. A repeat appends nothing.
 if state.last ~= tonumber(ARGV[2]) then return { 'ok', state.last } end
 
-local items, call, unpack = cmsgpack.unpack(ARGV[4]), redis.call, unpack
-local at, count = 1, #items
-while at < count do
-  local last = at + items[at]
-  call('XADD', stream, unpack(items, at + 1, last))
-  at = last + 1
+local batch, call, read, at = ARGV[4], redis.call, struct.unpack, 1
+while at < #batch do
+  local count, entry, id, kind, attempt, payload, after = read('Bsssss', batch, at)
+  if count == 0 then
+    call('XADD', stream, entry, 'id', id, 'kind', kind, 'attempt', attempt, 'payload', payload)
+    at = after
+  else
+    local rare = { read(string.rep('s', count), batch, after) }
+    at = table.remove(rare)
+    call('XADD', stream, entry, 'id', id, 'kind', kind, 'attempt', attempt, 'payload', payload, unpack(rare))
+  end
 end
 -- A script that failed before this line leaves a stream that fails the check.
 call('HSET', mark, 'seq', ARGV[3], 'length', call('XLEN', stream))
