@@ -150,3 +150,11 @@ async fn a_worker_refuses_weights_that_make_no_sense() {
         assert_eq!((error.kind(), error.to_string()), (ErrorKind::Invalid, reason.into()));
     }
 }
+
+#[tokio::test]
+async fn the_fetchers_of_a_cluster_share_a_single_slot() {
+    let (_cluster, _rig, backend, _enqueuer) = filled_cluster(20).await;
+    let mut puppet =
+        Puppet::start_with(backend, |worker| worker.queues(queue_on_each_node()).concurrency(1));
+    waves(&mut puppet, 60, 1).await;
+}

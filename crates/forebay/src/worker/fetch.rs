@@ -101,9 +101,11 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
     }
 
     async fn pass(&mut self, slot: OwnedSemaphorePermit) -> Result<()> {
-        // Holding a slot through a call that may hang would starve the other fetchers.
-        let slot = self.alone.then_some(slot);
-        if self.peek_is_due() {
+        // Holding a slot through a call that may hang would starve the other fetchers. Letting it
+        // go every time would only pass it from one to the next, for ever.
+        let must_peek = self.peek_is_due();
+        let slot = (self.alone || !(must_peek || self.in_doubt)).then_some(slot);
+        if must_peek {
             self.peek().await?;
         }
         if self.in_doubt {
@@ -126,6 +128,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             Pick::Nobody => {}
         }
 
+        let slot = slot.filter(|_| self.alone);
         let live: Vec<_> = (0..streams).filter(|&i| self.seen[i] != Seen::Missing).collect();
         let block = if live.len() < streams { self.missing_wait } else { BLOCK };
         if live.is_empty() {
