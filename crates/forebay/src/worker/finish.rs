@@ -16,6 +16,8 @@ use crate::attempts::{self, Ending, Fate};
 use crate::outage::Backoff;
 
 const ACK_BATCH: usize = 5000;
+/// After a batch of this many, the next gathers for this long. It holds up no slot.
+const GATHER: (usize, Duration) = (16, Duration::from_millis(3));
 const LOCKED_WAIT: Duration = Duration::from_millis(100);
 
 pub(super) async fn record(shard: Arc<Shard>) {
@@ -123,7 +125,10 @@ pub(super) async fn acknowledge(shard: Arc<Shard>) {
             count(&shard, list[0].0.stream, "completed", completed);
             count(&shard, list[0].0.stream, "lease_lost", list.len().saturating_sub(completed));
         }
-        shard.leases.release(batch.into_iter().map(|(ticket, _)| ticket));
+        shard.leases.release(batch.iter().map(|(ticket, _)| *ticket));
+        if batch.len() >= GATHER.0 {
+            tokio::time::sleep(GATHER.1).await;
+        }
     }
 }
 
