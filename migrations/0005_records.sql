@@ -25,6 +25,8 @@ CREATE TABLE forebay.records (
     order_key text COLLATE "C",
     enqueued_at timestamptz NOT NULL DEFAULT statement_timestamp(),
     started_at timestamptz,
+    -- The seq of the entry that last started.
+    started_seq bigint,
     progress jsonb,
     output jsonb,
     -- These four are NULL for as long as the job has a row.

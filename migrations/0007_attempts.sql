@@ -36,7 +36,10 @@ BEGIN
     IF job.id IS NULL OR job.cancelled OR forebay.deadline(job.options) <= clock_timestamp() THEN
         RETURN NULL;
     ELSIF job.options ? 'track_for' THEN
-        UPDATE forebay.records SET started_at = clock_timestamp(), output = NULL WHERE id = job_id;
+        -- A rewound Redis can deliver an entry again while its first run, output stored, acknowledges.
+        UPDATE forebay.records SET started_at = clock_timestamp(), started_seq = job.seq,
+            output = CASE WHEN started_seq = job.seq THEN output END
+        WHERE id = job_id;
     END IF;
     RETURN job.payload;
 END $$;

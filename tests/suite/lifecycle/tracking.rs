@@ -88,6 +88,30 @@ async fn a_plain_consumer_reports_progress_and_output() {
 }
 
 #[tokio::test]
+async fn an_output_is_cleared_by_the_next_attempt_but_not_by_a_second_delivery_of_its_own() {
+    let rig = Rig::new().await;
+    let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
+    for (fails, output) in [(false, Some(7)), (true, None)] {
+        let id = rig.enqueue(TRACKED).await;
+        let mut read = plain.read(1).await;
+        let call = async |function: &str, entry: &str, rest: &str| {
+            rig.execute(&format!("SELECT forebay.{function}({id}, '{entry}'{rest})")).await;
+        };
+        call("start", &read[0].id, "").await;
+        call("report", &read[0].id, ", output => '7'").await;
+        if fails {
+            call("fail", &read[0].id, ", 'no', retry_in => '0'").await;
+            plain.acknowledge(&read).await;
+            read = plain.read(1).await;
+        }
+        // A rewound Redis gives the same entry to another worker, which starts it too.
+        call("start", &read[0].id, "").await;
+        plain.acknowledge(&read).await;
+        assert_eq!(wait_for(&rig, id).await.output().unwrap(), output);
+    }
+}
+
+#[tokio::test]
 async fn records_and_keys_are_pruned_in_batches_but_never_before_their_time() {
     let rig = Rig::new().await;
     let brief = "track_for => '1 ms', unique_for => '1 ms', unique_key => n::text";
