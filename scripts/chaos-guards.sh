@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.."
 
 readonly root=$PWD seed=${1:-1}
 guards=("${@:2}")
-((${#guards[@]})) || guards=(watermark fail_before_acknowledge entry_id)
+((${#guards[@]})) || guards=(watermark fail_before_acknowledge entry_id unconfirmed busy_key)
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -74,6 +74,20 @@ without_entry_id() {
         CREATE TRIGGER remember AFTER INSERT OR UPDATE ON forebay.in_flight_jobs
             FOR EACH ROW EXECUTE FUNCTION forebay.remember();
         INSERT INTO forebay.migrations"
+}
+
+# A handler's success after `complete_in` is believed, whether or not its transaction committed.
+without_unconfirmed() {
+    rule="not exactly once"
+    replace crates/forebay/src/worker/run.rs "return Err(Ending::Unconfirmed);" "
+        drop(Ending::Unconfirmed);
+        return Ok(());"
+}
+
+# A key's next job is sent while the last is still in flight.
+without_busy_key() {
+    rule="out of order"
+    replace crates/forebay/src/enqueuer/flow/flight.rs "self.busy.contains(key)" "key.is_empty()"
 }
 
 # The copy gets a target folder of its own, so that no mutant can ever pass for the real build.

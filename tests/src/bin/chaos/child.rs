@@ -10,8 +10,11 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::effects::{Chore, Connections};
+use crate::handler::{self, Tools};
 use crate::job;
 use crate::journal::Pen;
+use crate::queues::{CHORES, LIMITED, METERED, ORDERED, QUEUES, SHARED, SLOW, own_queue};
 use crate::step::{self, Trap};
 
 /// What to be. It is passed as JSON, in one argument.
@@ -25,7 +28,7 @@ pub(crate) struct Part {
 #[derive(Clone, Deserialize, Serialize)]
 pub(crate) enum Role {
     Enqueuer,
-    Worker { queues: Vec<String>, journal: PathBuf, defaults: bool },
+    Worker { fleet: usize, journal: PathBuf, defaults: bool },
 }
 
 /// One line on standard input. The answer is a byte: whether this process leads.
@@ -61,14 +64,22 @@ pub(crate) async fn run(part: Part) -> Result<()> {
             obey(trap, enqueuer.health());
             Ok(enqueuer.run(never).await?)
         }
-        Role::Worker { queues, journal, defaults } => {
-            let mut worker =
-                Worker::builder(backend, Pen::open(&journal)?).queues(queues).fallback(job::handle);
-            if !defaults {
-                worker = worker.concurrency(64).timeout(job::TIMEOUT);
-            }
+        Role::Worker { fleet, journal, defaults } => {
+            let worker = |queues: &[usize]| -> Result<_> {
+                let connections = Connections::new(&part.postgres_url);
+                let tools = Tools { pen: Pen::open(&journal)?, connections };
+                let queues = queues.iter().map(|&queue| QUEUES[queue]);
+                Ok(Worker::builder(backend.clone(), tools).queues(queues).fallback(handler::handle))
+            };
             obey(trap, Health::default());
-            Ok(worker.run(never).await?)
+            if defaults {
+                return Ok(worker(&[SHARED, own_queue(fleet)])?.run(never).await?);
+            }
+            let main = worker(&[SHARED, own_queue(fleet), ORDERED, LIMITED, METERED, CHORES])?;
+            let main = main.handle(Chore::handle).concurrency(64).timeout(job::TIMEOUT);
+            let slow = worker(&[SLOW])?.concurrency(1).timeout(job::LONG_TIMEOUT);
+            tokio::try_join!(main.run(never.clone()), slow.run(never))?;
+            Ok(())
         }
     }
 }

@@ -1,19 +1,21 @@
-//! The suite's jobs: how each one behaves, and the handler that acts it out.
+//! The suite's jobs: how each one behaves, and which features it uses.
 
 use std::time::Duration;
 
-use forebay::{Context, Failure, NewJob};
+use forebay::{Backoff, NewJob};
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Event, Pen};
-
-/// Every worker serves the first queue. Each of the others has one fleet to itself.
-pub(crate) const QUEUES: [&str; 3] = ["shared", "left", "right"];
+use crate::clock::{self, MILLISECOND, Micros};
+use crate::queues::{QUEUES, TENANTS};
 
 /// The workers' timeout, which ends a [`Behaviour::Hang`].
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
-const LINGER: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_millis(50);
+/// For jobs whose handlers may wait for Postgres.
+pub(crate) const LONG_TIMEOUT: Duration = Duration::from_secs(6);
+pub(crate) const DELAY: Duration = Duration::from_millis(300);
+pub(crate) const RETRY: Duration = Duration::from_millis(50);
+/// Longer than any run.
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub(crate) enum Behaviour {
@@ -34,19 +36,23 @@ pub(crate) enum Behaviour {
     Exhaust,
     /// The same, slowly: an attempt that was taken back can wake while the next one runs.
     Linger,
+    /// Commits an effect and a follow-up job with its completion.
+    Transact(Manner),
 }
 
-/// How many jobs in a thousand behave in each way. The rest succeed.
-pub(crate) const MIX: &[(Behaviour, u32)] = &[
-    (Behaviour::Dawdle, 50),
-    (Behaviour::Delay, 10),
-    (Behaviour::Retry, 20),
-    (Behaviour::Snooze, 10),
-    (Behaviour::Hang, 3),
-    (Behaviour::Refuse, 10),
-    (Behaviour::Exhaust, 5),
-    (Behaviour::Linger, 15),
-];
+/// How a handler uses `complete_in`.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) enum Manner {
+    Proper,
+    /// Takes its time, and then commits and succeeds whatever `complete_in` says.
+    Careless,
+    /// In its first attempt, swallows an SQL error before it commits.
+    Swallow,
+    /// In its first attempt, succeeds without committing.
+    Forget,
+    /// Commits, and then returns an error.
+    Regret,
+}
 
 impl Behaviour {
     pub(crate) fn max_attempts(self) -> u32 {
@@ -60,27 +66,45 @@ impl Behaviour {
     /// How many attempts it takes when nothing disturbs its workers.
     pub(crate) fn attempts(self) -> u32 {
         match self {
-            Self::Succeed | Self::Dawdle | Self::Delay | Self::Snooze | Self::Refuse => 1,
-            Self::Hang => 2,
+            Self::Hang | Self::Transact(Manner::Swallow | Manner::Forget) => 2,
             Self::Retry => 3,
             Self::Exhaust | Self::Linger => self.max_attempts(),
+            _ => 1,
         }
     }
 
-    async fn act(self, attempt: u32) -> Event {
-        match self {
-            Self::Dawdle => tokio::time::sleep(Duration::from_millis(20)).await,
-            Self::Linger => tokio::time::sleep(LINGER).await,
-            Self::Hang if attempt == 1 => std::future::pending().await,
-            _ => {}
-        }
-        match self {
-            Self::Retry if attempt < self.attempts() => Event::Failed,
-            Self::Snooze if fastrand::bool() => Event::Snoozed,
-            Self::Refuse => Event::Refused,
-            Self::Exhaust | Self::Linger => Event::Failed,
-            _ => Event::Succeeded,
-        }
+    pub(crate) fn transacts(self) -> bool {
+        matches!(self, Self::Transact(_))
+    }
+}
+
+/// For how long a unique key is held.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub(crate) enum Hold {
+    Unfinished,
+    WholeRun,
+    Debounce,
+}
+
+/// What a plain job lacks.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Features {
+    pub(crate) unique: Option<(Hold, u64)>,
+    pub(crate) order_key: Option<u64>,
+    /// A place in [`TENANTS`].
+    pub(crate) tenant: Option<usize>,
+    pub(crate) priority: i32,
+    pub(crate) tracked: bool,
+    /// Private. The audit looks for this word in Redis.
+    pub(crate) secret: bool,
+    pub(crate) expires_in_ms: Option<u64>,
+    /// Counted from its commit.
+    pub(crate) cancel_in_ms: Option<u64>,
+}
+
+impl Features {
+    fn are_none(&self) -> bool {
+        *self == Self::default()
     }
 }
 
@@ -92,57 +116,69 @@ pub(crate) struct Spec {
     pub(crate) behaviour: Behaviour,
     /// A place in [`QUEUES`].
     pub(crate) queue: usize,
+    /// Just before its transaction began.
+    pub(crate) placed_at: Micros,
+    #[serde(default, skip_serializing_if = "Features::are_none")]
+    pub(crate) features: Features,
+}
+
+impl Spec {
+    pub(crate) fn plain(serial: u64, behaviour: Behaviour, queue: usize) -> Self {
+        Self { serial, behaviour, queue, placed_at: 0, features: Features::default() }
+    }
+
+    pub(crate) fn is_plain(&self) -> bool {
+        self.features.are_none() && !self.behaviour.transacts()
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Micros> {
+        self.features.expires_in_ms.map(|span| self.placed_at + span * MILLISECOND)
+    }
 }
 
 impl From<Spec> for NewJob {
     fn from(spec: Spec) -> Self {
-        let job = NewJob::json("chaos", spec)
+        let mut job = NewJob::json("chaos", spec)
             .queue(QUEUES[spec.queue])
             .max_attempts(spec.behaviour.max_attempts());
-        match spec.behaviour {
-            Behaviour::Delay => job.delay(Duration::from_millis(300)),
-            _ => job,
+        if spec.behaviour == Behaviour::Delay {
+            job = job.delay(DELAY);
         }
+        if spec.is_plain() {
+            return job;
+        }
+        let features = spec.features;
+        job = patient(job).priority(features.priority);
+        if let Some((hold, key)) = features.unique {
+            let key = format!("{hold:?} {key}");
+            job = match hold {
+                Hold::Unfinished => job.unique_key(key),
+                Hold::WholeRun => job.unique_for(key, DAY),
+                Hold::Debounce => job.debounce(key),
+            };
+        }
+        if let Some(key) = features.order_key {
+            job = job.order_key(key.to_string());
+        }
+        if let Some(tenant) = features.tenant {
+            job = job.tenant(TENANTS[tenant].0);
+        }
+        if let Some(deadline) = spec.deadline() {
+            job = job.expires_at(clock::system_time(deadline));
+        }
+        if features.tracked {
+            job = job.track_for(DAY);
+        }
+        if features.secret { job.private() } else { job }
     }
 }
 
-/// An endless list of jobs, in which any one can be looked up.
-#[derive(Clone, Copy)]
-pub(crate) struct Workload {
-    pub(crate) seed: u64,
-    pub(crate) mix: &'static [(Behaviour, u32)],
-}
-
-impl Workload {
-    pub(crate) fn job(&self, serial: u64) -> Spec {
-        let mut rng = fastrand::Rng::with_seed(self.seed ^ serial.wrapping_mul(0x9e3779b97f4a7c15));
-        let (lot, mut reach) = (rng.u32(..1000), 0);
-        let drawn = self.mix.iter().find(|(_, share)| {
-            reach += share;
-            lot < reach
-        });
-        let behaviour = drawn.map_or(Behaviour::Succeed, |(behaviour, _)| *behaviour);
-        Spec { serial, behaviour, queue: rng.usize(..QUEUES.len()) }
-    }
+/// With a long timeout, and retries soon enough that an expired lease does not block a key for long.
+pub(crate) fn patient(job: NewJob) -> NewJob {
+    job.timeout(LONG_TIMEOUT).backoff(Backoff::new(RETRY).factor(1.0))
 }
 
 /// The error that one attempt returns, and no other.
 pub(crate) fn error_of(serial: u64, attempt: u32) -> String {
     format!("attempt {attempt} of job {serial} failed")
-}
-
-/// The outcome is in the journal before the worker hears of it, so a job that was settled with no
-/// success there is lost.
-pub(crate) async fn handle(spec: Spec, cx: Context<Pen>) -> Result<(), Failure> {
-    let note = |event| cx.state().write(spec.serial, cx.id(), cx.attempt(), event);
-    note(Event::Started);
-    let outcome = spec.behaviour.act(cx.attempt()).await;
-    note(outcome);
-    match outcome {
-        Event::Succeeded => Ok(()),
-        Event::Snoozed => Err(Failure::snooze(RETRY)),
-        Event::Refused => Err(Failure::permanent(error_of(spec.serial, cx.attempt()))),
-        Event::Failed => Err(Failure::retry_in(RETRY, error_of(spec.serial, cx.attempt()))),
-        Event::Started => unreachable!("a start is no outcome"),
-    }
 }

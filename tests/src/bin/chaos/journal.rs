@@ -7,11 +7,13 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::Instant;
 
+use crate::clock::{self, Micros};
 use crate::poll;
 
 const RECORD_BYTES: usize = 32;
@@ -24,11 +26,22 @@ pub(crate) enum Event {
     /// Failed permanently.
     Refused,
     Snoozed,
+    /// Gave up, since its cancellation token was raised.
+    Stopped,
+    /// By its worker: it timed out, or its lease was lost.
+    Dropped,
 }
 
 /// In the order of their codes.
-const EVENTS: [Event; 5] =
-    [Event::Started, Event::Succeeded, Event::Failed, Event::Refused, Event::Snoozed];
+const EVENTS: [Event; 7] = [
+    Event::Started,
+    Event::Succeeded,
+    Event::Failed,
+    Event::Refused,
+    Event::Snoozed,
+    Event::Stopped,
+    Event::Dropped,
+];
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Record {
@@ -38,12 +51,18 @@ pub(crate) struct Record {
     pub(crate) event: Event,
     /// The worker's process id.
     pub(crate) worker: u32,
+    /// Tells one worker's runs of a job apart.
+    pub(crate) run: u16,
+    pub(crate) at: Micros,
 }
 
 impl Record {
     fn encode(&self) -> [[u8; 8]; 4] {
-        let what = u64::from(self.attempt) << 32 | self.event as u64;
-        [self.serial, self.id.cast_unsigned(), what, self.worker.into()].map(u64::to_le_bytes)
+        let what = u64::from(self.worker) << 32
+            | u64::from(self.run) << 16
+            | u64::from(self.attempt.min(255)) << 8
+            | self.event as u64;
+        [self.serial, self.id.cast_unsigned(), what, self.at].map(u64::to_le_bytes)
     }
 
     fn decode(bytes: &[u8; RECORD_BYTES]) -> Self {
@@ -51,9 +70,11 @@ impl Record {
         Self {
             serial: word(0),
             id: word(1).cast_signed(),
-            attempt: (word(2) >> 32) as u32,
-            event: EVENTS[word(2) as u32 as usize],
-            worker: word(3) as u32,
+            worker: (word(2) >> 32) as u32,
+            run: (word(2) >> 16) as u16,
+            attempt: u32::from((word(2) >> 8) as u8),
+            event: EVENTS[usize::from(word(2) as u8)],
+            at: word(3),
         }
     }
 }
@@ -62,16 +83,45 @@ impl Record {
 pub(crate) struct Pen {
     file: File,
     worker: u32,
+    runs: AtomicU16,
 }
 
 impl Pen {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        Ok(Self { file: File::options().append(true).open(path)?, worker: std::process::id() })
+        let file = File::options().append(true).open(path)?;
+        Ok(Self { file, worker: std::process::id(), runs: AtomicU16::new(0) })
     }
 
-    pub(crate) fn write(&self, serial: u64, id: i64, attempt: u32, event: Event) {
-        let record = Record { serial, id, attempt, event, worker: self.worker };
+    pub(crate) fn start(&self, serial: u64, id: i64, attempt: u32) -> Run<'_> {
+        let (worker, run) = (self.worker, self.runs.fetch_add(1, Ordering::Relaxed));
+        let (event, at) = (Event::Started, clock::now());
+        let start = Record { serial, id, attempt, event, worker, run, at };
+        self.write(start);
+        Run { pen: self, start: Some(start) }
+    }
+
+    fn write(&self, record: Record) {
         (&self.file).write_all(record.encode().as_flattened()).expect("write to the journal");
+    }
+}
+
+/// A run whose start is written. It gets one end, unless its process is killed.
+pub(crate) struct Run<'a> {
+    pen: &'a Pen,
+    start: Option<Record>,
+}
+
+impl Run<'_> {
+    pub(crate) fn end(&mut self, event: Event) {
+        if let Some(start) = self.start.take() {
+            self.pen.write(Record { event, at: clock::now(), ..start });
+        }
+    }
+}
+
+impl Drop for Run<'_> {
+    fn drop(&mut self) {
+        self.end(Event::Dropped);
     }
 }
 

@@ -7,24 +7,30 @@
 //!
 //! A failed run keeps its logs, in `CHAOS_LOGS` or else the temporary folder.
 //!
-//! To cover a new feature, add a behaviour in `job` and a rule in `audit::rules`.
+//! To cover a new feature, add it to `job` and the `workload`, and give it a rule in `audit`.
 
 mod actor;
 mod audit;
 mod child;
+mod clock;
+mod effects;
 mod faults;
+mod handler;
 mod job;
 mod journal;
+mod operator;
 mod parallel;
 mod plan;
 mod poll;
 mod producers;
+mod queues;
 mod recovery;
 mod report;
 mod scenario;
 mod schedule;
 mod stage;
 mod step;
+mod workload;
 
 use std::fs::File;
 use std::path::Path;

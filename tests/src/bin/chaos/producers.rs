@@ -6,13 +6,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use forebay::Client;
+use forebay::{Client, Enqueued};
 use sqlx::{Connection, PgConnection};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::job::Workload;
+use crate::clock::{self, Micros};
+use crate::job::Spec;
+use crate::operator::Operator;
+use crate::workload::Workload;
 
 pub(crate) const CREATE_ORDERS: &str = "CREATE TABLE orders (first_serial bigint PRIMARY KEY)";
 /// Their sessions' `application_name`.
@@ -23,12 +26,28 @@ const PRODUCERS: u64 = 3;
 const PACE: u64 = 60;
 const RETRY: Duration = Duration::from_millis(20);
 
+pub(crate) fn named(url: &str) -> String {
+    format!("{url}?application_name={NAME}")
+}
+
 /// One transaction.
 pub(crate) struct Order {
     pub(crate) serials: Range<u64>,
-    /// The jobs' ids, if it got as far as enqueueing them.
-    pub(crate) ids: Vec<i64>,
+    /// By serial, if it got as far as enqueueing its jobs.
+    pub(crate) answers: Vec<Enqueued>,
     pub(crate) end: End,
+    pub(crate) placed_at: Micros,
+    /// After it had taken its unique keys, and before its commit.
+    pub(crate) enqueued_at: Micros,
+    /// After its commit, if that got an answer.
+    pub(crate) committed_at: Option<Micros>,
+}
+
+impl Order {
+    pub(crate) fn jobs(&self, workload: Workload) -> impl Iterator<Item = Spec> + use<> {
+        let placed_at = self.placed_at;
+        self.serials.clone().map(move |serial| Spec { placed_at, ..workload.job(serial) })
+    }
 }
 
 /// What the producer saw.
@@ -43,11 +62,12 @@ pub(crate) enum End {
 
 pub(crate) struct Producers {
     shared: Arc<Shared>,
-    tasks: JoinSet<Vec<Order>>,
+    tasks: JoinSet<Result<Vec<Order>>>,
 }
 
 struct Shared {
     url: String,
+    operator: Operator,
     workload: Workload,
     rate: u64,
     began: Instant,
@@ -60,7 +80,8 @@ impl Producers {
     /// Commits about `rate` jobs a second, and catches up after an outage.
     pub(crate) fn start(url: &str, workload: Workload, rate: u64) -> Self {
         let shared = Arc::new(Shared {
-            url: format!("{url}?application_name={NAME}"),
+            url: named(url),
+            operator: Operator::new(url),
             workload,
             rate,
             began: Instant::now(),
@@ -83,17 +104,20 @@ impl Producers {
     }
 
     /// Returns every order, by serial.
-    pub(crate) async fn stop(self) -> Vec<Order> {
+    pub(crate) async fn stop(self) -> Result<Vec<Order>> {
         self.shared.stop.cancel();
-        let mut orders: Vec<_> = self.tasks.join_all().await.into_iter().flatten().collect();
+        let mut orders = Vec::new();
+        for placed in self.tasks.join_all().await {
+            orders.extend(placed?);
+        }
         orders.sort_by_key(|order| order.serials.start);
-        orders
+        Ok(orders)
     }
 }
 
-async fn produce(shared: Arc<Shared>, number: u64) -> Vec<Order> {
+async fn produce(shared: Arc<Shared>, number: u64) -> Result<Vec<Order>> {
     let mut rng = fastrand::Rng::with_seed(shared.workload.seed.wrapping_add(number));
-    let (mut orders, mut kept) = (Vec::new(), None);
+    let (mut orders, mut kept, mut cancels) = (Vec::new(), None, JoinSet::new());
     while !shared.stop.is_cancelled() {
         let done = shared.committed.load(Ordering::SeqCst) as f64;
         // The jitter keeps the producers out of step.
@@ -112,35 +136,48 @@ async fn produce(shared: Arc<Shared>, number: u64) -> Vec<Order> {
         let usual = (2 * shared.rate / PACE).max(1);
         let count = rng.u64(1..=usual) * if rng.u32(..50) == 0 { 10 } else { 1 };
         let first = shared.next_serial.fetch_add(count, Ordering::SeqCst);
-        let mut order =
-            Order { serials: first..first + count, ids: Vec::new(), end: End::RolledBack };
-        match place(&mut connection, &shared.workload, &mut order, &mut rng).await {
+        let mut order = Order {
+            serials: first..first + count,
+            answers: Vec::new(),
+            end: End::RolledBack,
+            placed_at: clock::now(),
+            enqueued_at: 0,
+            committed_at: None,
+        };
+        match place(&mut connection, shared.workload, &mut order, &mut rng).await {
             Ok(()) => kept = Some(connection),
             Err(_) => sleep(RETRY).await,
         }
         if order.end == End::Committed {
             shared.committed.fetch_add(count, Ordering::SeqCst);
+            for (job, answer) in order.jobs(shared.workload).zip(&order.answers) {
+                if let Some(wait) = job.features.cancel_in_ms.filter(|_| !answer.is_duplicate()) {
+                    cancels.spawn(cancel(shared.clone(), wait, job.serial, answer.id()));
+                }
+            }
         }
         orders.push(order);
     }
-    orders
+    cancels.join_all().await.into_iter().collect::<Result<()>>()?;
+    Ok(orders)
+}
+
+async fn cancel(shared: Arc<Shared>, wait_ms: u64, serial: u64, id: i64) -> Result<()> {
+    sleep(Duration::from_millis(wait_ms)).await;
+    shared.operator.cancel(serial, id).await
 }
 
 async fn place(
     connection: &mut PgConnection,
-    workload: &Workload,
+    workload: Workload,
     order: &mut Order,
     rng: &mut fastrand::Rng,
 ) -> Result<()> {
     let mut tx = connection.begin().await?;
     let row = sqlx::query("INSERT INTO orders VALUES ($1)").bind(order.serials.start as i64);
     row.execute(&mut *tx).await?;
-    let jobs: Vec<_> = order.serials.clone().map(|serial| workload.job(serial)).collect();
-    let enqueued = match jobs[..] {
-        [job] => vec![Client::new().enqueue(&mut tx, job).await?],
-        _ => Client::new().enqueue_many(&mut tx, jobs).await?,
-    };
-    order.ids = enqueued.iter().map(|job| job.id()).collect();
+    order.answers = enqueue(&mut tx, order.jobs(workload)).await?;
+    order.enqueued_at = clock::now();
     // Later transactions then commit first, and the enqueuer's cursor passes these jobs.
     if rng.u32(..20) == 0 {
         sleep(Duration::from_millis(rng.u64(..200))).await;
@@ -150,6 +187,24 @@ async fn place(
     }
     order.end = End::Uncertain;
     tx.commit().await?;
-    order.end = End::Committed;
+    (order.end, order.committed_at) = (End::Committed, Some(clock::now()));
     Ok(())
+}
+
+/// Answers by serial.
+async fn enqueue(tx: &mut PgConnection, jobs: impl Iterator<Item = Spec>) -> Result<Vec<Enqueued>> {
+    // Plain jobs go apart, since one with features changes the statement for all.
+    let (plain, mut featured): (Vec<_>, Vec<_>) = jobs.partition(Spec::is_plain);
+    // Producers that took their keys in different orders would deadlock.
+    featured.sort_by_key(|job| job.features.unique);
+    let mut answers = Vec::new();
+    for jobs in [plain, featured] {
+        let enqueued = match jobs[..] {
+            [job] => vec![Client::new().enqueue(tx, job).await?],
+            _ => Client::new().enqueue_many(tx, jobs.clone()).await?,
+        };
+        answers.extend(jobs.into_iter().zip(enqueued));
+    }
+    answers.sort_by_key(|(job, _)| job.serial);
+    Ok(answers.into_iter().map(|(_, answer)| answer).collect())
 }

@@ -11,10 +11,12 @@ use tokio::time::{Instant, sleep};
 
 use crate::actor;
 use crate::faults::link::{Break, Server};
-use crate::job::{Behaviour, QUEUES, Spec, Workload};
+use crate::job::{Behaviour, Spec};
 use crate::journal::{Event, Record};
 use crate::producers::Producers;
-use crate::stage::{Setup, Stage, own_queue};
+use crate::queues::{PLAIN_QUEUES, own_queue};
+use crate::stage::{Setup, Stage};
+use crate::workload::Workload;
 use crate::{parallel, poll};
 
 const RATE: u64 = 100;
@@ -59,7 +61,8 @@ impl Measured {
 /// The trials mostly wait, so they run side by side, each on an installation of its own.
 pub(crate) fn measure(seed: u64, dir: &Path) -> Result<Vec<Measured>> {
     let start = async |(name, ..): (&str, Trial, u64)| {
-        let setup = Setup { lease: None, standby: false, workload: Workload { seed, mix: &[] } };
+        let workload = Workload { seed, mix: &[], featured: 0 };
+        let setup = Setup { lease: None, standby: false, workload };
         Stage::start(setup, &dir.join(name.replace(' ', "-"))).await
     };
     // All are up first, since starting one would slow the others.
@@ -124,7 +127,7 @@ impl Trial {
 /// The time from `since` until every queue has completed a job that was enqueued after this call.
 async fn flow_since(since: Instant, stage: &Stage, producers: &Producers) -> Result<Duration> {
     let (mut place, first) = (stage.journal.end()?, producers.next_serial());
-    let mut flowing = [false; QUEUES.len()];
+    let mut flowing = [false; PLAIN_QUEUES];
     let all_flow = |record: &Record| {
         flowing[stage.workload.job(record.serial).queue] |=
             record.serial >= first && record.event == Event::Succeeded;
@@ -136,7 +139,7 @@ async fn flow_since(since: Instant, stage: &Stage, producers: &Producers) -> Res
 
 /// The time from a worker's death until the job that it was running has completed elsewhere.
 async fn rerun_after_kill(stage: &Stage) -> Result<Duration> {
-    let job = Spec { serial: u64::MAX, behaviour: Behaviour::Hang, queue: own_queue(0) };
+    let job = Spec::plain(u64::MAX, Behaviour::Hang, own_queue(0));
     let mut place = stage.journal.end()?;
     let url = stage.postgres.lock().await.primary.url();
     Client::new().enqueue(&mut PgConnection::connect(&url).await?, job).await?;

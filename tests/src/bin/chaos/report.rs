@@ -7,13 +7,21 @@ use crate::schedule::Tally;
 
 type Line = (&'static str, fn(&Totals) -> u64);
 
-const LINES: [Line; 7] = [
+const LINES: [Line; 15] = [
     ("jobs committed", |totals| totals.committed),
     ("  completed", |totals| totals.completed),
     ("  dead", |totals| totals.dead),
+    ("  dead as expired", |totals| totals.expired),
+    ("  cancelled", |totals| totals.cancelled),
+    ("  withdrawn from Redis by a cancellation", |totals| totals.withdrawn_unread),
+    ("  told of a cancellation while running", |totals| totals.stopped),
+    ("  refused or replaced as duplicates", |totals| totals.duplicates),
+    ("  under an order key or a limit", |totals| totals.controlled),
     ("  succeeded more than once", |totals| totals.succeeded_twice),
     ("jobs rolled back", |totals| totals.rolled_back),
     ("commits with no answer", |totals| totals.uncertain_commits),
+    ("effects of complete_in", |totals| totals.effects),
+    ("  of ticks", |totals| totals.ticks),
     ("runs of a handler", |totals| totals.runs),
 ];
 

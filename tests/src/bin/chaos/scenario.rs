@@ -11,10 +11,13 @@ use tracing::Instrument;
 use crate::audit::{Evidence, Findings, Repeats, audit};
 use crate::faults::Fault;
 use crate::faults::postgres::PostgresFault;
-use crate::job::{MIX, Workload};
 use crate::schedule::{Lane, Tally};
 use crate::stage::{Setup, Stage};
+use crate::workload::{PLAIN_MIX, Workload};
 use crate::{parallel, poll};
+
+/// Jobs a second that are not plain, whatever the rate. The limits of their queues suit this many.
+const FEATURED_RATE: u64 = 70;
 
 pub(crate) struct Scenario {
     pub(crate) name: &'static str,
@@ -42,7 +45,11 @@ impl Scenario {
         let setup = Setup {
             lease: Some(self.lease),
             standby: planned().any(|fault| fault == Fault::Postgres(PostgresFault::Failover)),
-            workload: Workload { seed: rng.u64(..), mix: MIX },
+            workload: Workload {
+                seed: rng.u64(..),
+                mix: PLAIN_MIX,
+                featured: 1000 * FEATURED_RATE / self.rate,
+            },
         };
         let stage = Stage::start(setup, &dir.join(self.name)).await?;
         let (began, producers) = (Instant::now(), stage.producers(self.rate));
@@ -62,7 +69,7 @@ impl Scenario {
         }
 
         tracing::info!(scenario = self.name, "draining");
-        let evidence = Evidence::gather(&stage, producers.stop().await).await?;
+        let evidence = Evidence::gather(&stage, producers.stop().await?).await?;
         stage.call_the_roll().await?;
         Ok(Outcome {
             name: self.name,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use forebay::{Client, QueueChange};
+use forebay::Client;
 use forebay_local::{Postgres, Redis};
 use forebay_tests::proxy::Proxy;
 use forebay_tests::servers::{Private, private_postgres, private_redis};
@@ -15,10 +15,13 @@ use tokio::sync::Mutex;
 
 use crate::actor::{self, Actor, Links};
 use crate::child::Role;
-use crate::job::{QUEUES, Workload};
+use crate::effects::CREATE_EFFECTS;
 use crate::journal::{Event, Journal, Record};
+use crate::operator::{CREATE_NOTES, Operator};
 use crate::poll;
 use crate::producers::{CREATE_ORDERS, Producers};
+use crate::queues::{self, QUEUES, own_queue};
+use crate::workload::Workload;
 
 const ENQUEUERS: usize = 3;
 pub(crate) const FLEETS: usize = 2;
@@ -37,7 +40,7 @@ pub(crate) struct Setup {
 /// A fault locks the parts that it needs, always in the order of these fields.
 pub(crate) struct Stage {
     pub(crate) enqueuers: Mutex<Vec<Actor>>,
-    /// Fleet `n` serves the shared queue and [`own_queue(n)`](own_queue).
+    /// Fleet `n` has [`own_queue(n)`](own_queue) to itself.
     pub(crate) fleets: Vec<Mutex<Vec<Actor>>>,
     pub(crate) redis: Mutex<Private<Redis>>,
     pub(crate) postgres: Mutex<Pair>,
@@ -52,14 +55,6 @@ pub(crate) struct Stage {
 pub(crate) struct Pair {
     pub(crate) standby: Option<Standby>,
     pub(crate) primary: Private<Postgres>,
-}
-
-pub(crate) fn own_queue(fleet: usize) -> usize {
-    1 + fleet
-}
-
-pub(crate) fn stream_key(queue: &str) -> String {
-    format!("forebay:{{{queue}}}:jobs")
 }
 
 /// It keeps an append-only file, and serves a new replica at once.
@@ -97,9 +92,10 @@ impl Stage {
         };
         let enqueuers = cast(Role::Enqueuer, "enqueuer", ENQUEUERS).await?;
         let mut fleets = Vec::new();
-        for own in (0..FLEETS).map(|fleet| QUEUES[own_queue(fleet)]) {
+        for fleet in 0..FLEETS {
+            let own = QUEUES[own_queue(fleet)];
             let role = Role::Worker {
-                queues: vec![QUEUES[0].into(), own.into()],
+                fleet,
                 journal: journal_file.clone(),
                 defaults: setup.lease.is_none(),
             };
@@ -119,6 +115,10 @@ impl Stage {
 
     pub(crate) fn producers(&self, rate: u64) -> Producers {
         Producers::start(&actor::postgres_url(self.producers_link.port()), self.workload, rate)
+    }
+
+    pub(crate) fn operator(&self) -> Operator {
+        Operator::new(&actor::postgres_url(self.producers_link.port()))
     }
 
     /// Waits until more jobs have started. A fault that strikes an idle system proves little.
@@ -147,12 +147,11 @@ impl Stage {
 async fn prepare(postgres: &Postgres, lease: Option<Duration>) -> Result<()> {
     let (client, mut connection) = (Client::new(), PgConnection::connect(&postgres.url()).await?);
     client.migrate(&mut connection).await?;
-    sqlx::query(CREATE_ORDERS).execute(&mut connection).await?;
-    let Some(lease) = lease else { return Ok(()) };
-    for queue in QUEUES {
-        client.set_queue(&mut connection, queue, QueueChange::new().lease(lease)).await?;
+    for create in [CREATE_ORDERS, CREATE_EFFECTS, CREATE_NOTES] {
+        sqlx::raw_sql(create).execute(&mut connection).await?;
     }
-    // Any backlog fills this one.
-    client.set_queue(&mut connection, QUEUES[0], QueueChange::new().window(500)).await?;
+    if let Some(lease) = lease {
+        queues::configure(&mut connection, lease).await?;
+    }
     Ok(())
 }

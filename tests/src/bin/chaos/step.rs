@@ -15,6 +15,10 @@ pub(crate) type Step = &'static str;
 
 /// A leader passes these whenever jobs flow.
 pub(crate) const LEADER: &[Step] = &["moved", "appended", "looked", "settled", "freed", "promoted"];
+/// A leader passes this when it has deleted entries that it wants back, and not yet their rows.
+pub(crate) const RECALL: &[Step] = &["withdrawn"];
+/// A leader passes this when a schedule is due.
+pub(crate) const CRON: &[Step] = &["ticked"];
 /// A leader passes these after Redis has lost data.
 pub(crate) const RESEND: &[Step] = &["new_epoch", "replaced", "renumbered"];
 /// A worker passes these whenever jobs flow.
@@ -43,7 +47,9 @@ impl Visit for &Trap {
         if field.name() != "step" {
             return;
         }
-        let known = [LEADER, RESEND, WORKER, RECLAIM].iter().any(|steps| steps.contains(&step));
+        let known = [LEADER, RECALL, CRON, RESEND, WORKER, RECLAIM]
+            .iter()
+            .any(|steps| steps.contains(&step));
         assert!(known, "no fault strikes at the step {step:?}; add it to a list in {}", file!());
         // Held through the signal, so that a trap is never both disarmed and about to spring.
         let mut armed = self.0.lock().expect("a panic aborts");

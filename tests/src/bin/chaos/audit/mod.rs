@@ -1,6 +1,10 @@
 //! The audit: compares what committed with what ran, and with what the servers still hold.
 
+mod drain;
 mod evidence;
+mod flow;
+mod job;
+mod life;
 mod rules;
 
 use std::collections::BTreeMap;
@@ -10,9 +14,23 @@ pub(crate) use rules::Repeats;
 
 use crate::journal::Event;
 use crate::producers::End;
+use crate::queues::{LIMITED, METERED, ORDERED};
+use evidence::Answer;
+use job::{Fate, Job};
 
 /// How many violations of one rule are shown in full.
 const EXAMPLES: usize = 3;
+
+/// A rule answers with what is wrong, if anything is.
+type JobRule = fn(&Job, Repeats) -> Option<String>;
+type RunRule = fn(&Case) -> Vec<String>;
+
+struct Case<'a> {
+    evidence: &'a Evidence,
+    /// By serial.
+    jobs: &'a [Job<'a>],
+    repeats: Repeats,
+}
 
 #[derive(Default)]
 pub(crate) struct Findings {
@@ -35,34 +53,59 @@ pub(crate) struct Totals {
     pub(crate) uncertain_commits: u64,
     pub(crate) completed: u64,
     pub(crate) dead: u64,
+    pub(crate) expired: u64,
+    pub(crate) cancelled: u64,
+    pub(crate) withdrawn_unread: u64,
+    pub(crate) stopped: u64,
+    pub(crate) duplicates: u64,
+    pub(crate) controlled: u64,
+    pub(crate) effects: u64,
+    pub(crate) ticks: u64,
     pub(crate) runs: u64,
     pub(crate) succeeded_twice: u64,
 }
 
 pub(crate) fn audit(evidence: &Evidence, repeats: Repeats) -> Findings {
     let mut findings = Findings::default();
-    for job in evidence.jobs() {
-        for (name, rule) in rules::EACH_JOB {
-            if let Some(what) = rule(&job, repeats) {
+    let jobs = Job::all(evidence);
+    for job in &jobs {
+        for (name, rule) in rules::EACH_JOB.iter().chain(life::EACH_JOB) {
+            if let Some(what) = rule(job, repeats) {
                 findings.add(name, || format!("{what}: {job}"));
             }
         }
-        let (totals, successes) = (&mut findings.totals, job.count(Event::Succeeded));
-        totals.committed += u64::from(job.committed);
-        totals.rolled_back += u64::from(!job.committed && job.id.is_some());
-        totals.completed += u64::from(successes > 0 && job.rows.is_empty());
-        totals.dead += u64::from(job.dead_rows().next().is_some());
-        totals.runs += job.count(Event::Started) as u64;
-        totals.succeeded_twice += u64::from(successes > 1);
+        findings.totals.add(job);
     }
-    for (name, rule) in rules::WHOLE_RUN {
-        for what in rule(evidence) {
+    let case = Case { evidence, jobs: &jobs, repeats };
+    for (name, rule) in [rules::WHOLE_RUN, life::WHOLE_RUN, flow::WHOLE_RUN].concat() {
+        for what in rule(&case) {
             findings.add(name, || what);
         }
     }
+    findings.totals.effects = evidence.effects.len() as u64;
+    findings.totals.ticks = evidence.ticks.len() as u64;
     let uncertain = evidence.orders.iter().filter(|order| order.end == End::Uncertain);
     findings.totals.uncertain_commits = uncertain.count() as u64;
     findings
+}
+
+impl Totals {
+    fn add(&mut self, job: &Job) {
+        let (fate, answers) = (job.fate(), || job.cancels.iter().map(|cancel| cancel.answer));
+        self.committed += u64::from(job.committed);
+        self.rolled_back += u64::from(!job.committed && job.id.is_some());
+        self.completed += u64::from(matches!(fate, Fate::Completed | Fate::CompletedOrCancelled));
+        self.dead += u64::from(fate == Fate::Dead);
+        self.expired += u64::from(job.dead_row().is_some_and(|row| row.has_expired()));
+        self.cancelled += u64::from(fate == Fate::Cancelled);
+        self.withdrawn_unread += u64::from(answers().skip(1).any(|it| it == Answer::Withdrawn));
+        self.stopped += u64::from(!job.cancels.is_empty() && job.count(Event::Stopped) > 0);
+        self.duplicates += u64::from(matches!(fate, Fate::Refused | Fate::Replaced));
+        let is_controlled = matches!(job.spec.queue, ORDERED | LIMITED | METERED);
+        self.controlled += u64::from(job.committed && is_controlled);
+        self.runs += job.count(Event::Started) as u64;
+        self.succeeded_twice += u64::from(job.count(Event::Succeeded) > 1);
+    }
 }
 
 impl Findings {

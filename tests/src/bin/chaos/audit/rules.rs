@@ -1,6 +1,8 @@
-//! The promises, one rule each. A rule answers with what is wrong, if anything is.
+//! The promises that hold for every job, one rule each.
 
-use super::evidence::{Evidence, Job, StoredError};
+use super::evidence::StoredError;
+use super::job::{Fate, Job};
+use super::{Case, JobRule, RunRule};
 use crate::job::error_of;
 use crate::journal::Event;
 use crate::producers::End;
@@ -16,9 +18,6 @@ pub(crate) enum Repeats {
     Any,
 }
 
-type JobRule = fn(&Job, Repeats) -> Option<String>;
-type RunRule = fn(&Evidence) -> Vec<String>;
-
 pub(super) const EACH_JOB: &[(&str, JobRule)] = &[
     ("lost", lost),
     ("stranded", stranded),
@@ -31,13 +30,13 @@ pub(super) const EACH_JOB: &[(&str, JobRule)] = &[
 ];
 
 pub(super) const WHOLE_RUN: &[(&str, RunRule)] = &[
-    ("left in Redis", |evidence| evidence.leftovers.clone()),
+    ("left in Redis", |case| case.evidence.leftovers.clone()),
     ("unknown job", unknown_jobs),
     ("broken commit", broken_commits),
 ];
 
 fn lost(job: &Job, _: Repeats) -> Option<String> {
-    (job.committed && job.rows.is_empty() && job.count(Event::Succeeded) == 0)
+    (job.fate() == Fate::Completed && job.count(Event::Succeeded) == 0)
         .then(|| "its row is gone, but its handler never succeeded".into())
 }
 
@@ -47,8 +46,7 @@ fn stranded(job: &Job, _: Repeats) -> Option<String> {
 }
 
 fn rolled_back(job: &Job, _: Repeats) -> Option<String> {
-    let left_a_trace = !job.records.is_empty() || !job.rows.is_empty();
-    (!job.committed && left_a_trace).then(|| "its transaction did not commit".into())
+    (!job.committed && job.left_a_trace()).then(|| "its transaction did not commit".into())
 }
 
 fn unstable_id(job: &Job, _: Repeats) -> Option<String> {
@@ -60,10 +58,12 @@ fn unstable_id(job: &Job, _: Repeats) -> Option<String> {
 fn duplicate(job: &Job, repeats: Repeats) -> Option<String> {
     let last = job.records.iter().map(|record| record.attempt).max()?;
     let needed = job.spec.behaviour.attempts();
+    let is_cut_short = !job.cancels.is_empty() || job.spec.deadline().is_some();
     (1..=last).find_map(|attempt| {
         // A snooze is uncharged, so the same attempt rightly starts again.
         let runs = job.count_in(attempt, Event::Started) - job.count_in(attempt, Event::Snoozed);
         let allowed = match repeats {
+            Repeats::None if is_cut_short && attempt == last && runs == 0 => true,
             Repeats::None => runs == usize::from(attempt <= needed),
             Repeats::Attempts => runs <= 1,
             Repeats::Any => true,
@@ -80,7 +80,8 @@ fn too_many_attempts(job: &Job, _: Repeats) -> Option<String> {
 
 /// A dead job has one row, with a cause, and with one error for each attempt.
 fn wrong_dead_row(job: &Job, _: Repeats) -> Option<String> {
-    let row = job.dead_rows().next()?;
+    let row = job.dead_row()?;
+    let errors = &row.errors[..row.errors.len() - usize::from(row.has_expired())];
     let refused = job.count_in(row.attempt, Event::Refused) > 0
         && row
             .errors
@@ -88,9 +89,9 @@ fn wrong_dead_row(job: &Job, _: Repeats) -> Option<String> {
             .is_some_and(|last| last.error == error_of(job.spec.serial, row.attempt));
     if job.rows.len() > 1 {
         Some(format!("it has {} rows", job.rows.len()))
-    } else if !row.errors.iter().map(|error| error.attempt).eq(1..=row.attempt) {
+    } else if !errors.iter().map(|error| error.attempt).eq(1..=row.attempt) {
         Some(format!("its errors are not those of attempts 1 to {}", row.attempt))
-    } else if !refused && row.attempt != job.spec.behaviour.max_attempts() {
+    } else if !refused && !row.has_expired() && row.attempt != job.spec.behaviour.max_attempts() {
         Some("it died with attempts left".into())
     } else {
         None
@@ -102,15 +103,18 @@ fn stale_attempt(job: &Job, _: Repeats) -> Option<String> {
     let is_its_own = |StoredError { attempt, error }: &StoredError| {
         let did = |event| job.count_in(*attempt, event) > 0;
         error.starts_with("lease expired")
+            || (error.ends_with("did not commit") && job.spec.behaviour.transacts())
             || (error.starts_with("timed out") && did(Event::Started))
             || (*error == error_of(job.spec.serial, *attempt)
-                && (did(Event::Failed) || did(Event::Refused)))
+                && (did(Event::Failed) || did(Event::Refused) || did(Event::Stopped)))
     };
-    let stored = job.rows.iter().flat_map(|row| &row.errors).find(|stored| !is_its_own(stored))?;
+    let in_rows = job.rows.iter().flat_map(|row| &row.errors);
+    let mut stored = in_rows.chain(job.tracked.iter().flat_map(|record| &record.errors));
+    let stored = stored.find(|stored| !stored.is_expiry() && !is_its_own(stored))?;
     Some(format!("attempt {} was ended by {:?}", stored.attempt, stored.error))
 }
 
-fn unknown_jobs(evidence: &Evidence) -> Vec<String> {
+fn unknown_jobs(Case { evidence, .. }: &Case) -> Vec<String> {
     let end = evidence.orders.last().map_or(0, |order| order.serials.end);
     let ran = evidence.records.iter().map(|record| record.serial);
     let seen = ran.chain(evidence.rows.iter().map(|row| row.payload.serial));
@@ -118,7 +122,7 @@ fn unknown_jobs(evidence: &Evidence) -> Vec<String> {
 }
 
 /// The orders' rows decide which jobs committed, so they must agree with what producers were told.
-fn broken_commits(evidence: &Evidence) -> Vec<String> {
+fn broken_commits(Case { evidence, .. }: &Case) -> Vec<String> {
     let wrong = evidence.orders.iter().filter(|order| {
         let stored = evidence.stored_orders.contains(&order.serials.start);
         order.end == if stored { End::RolledBack } else { End::Committed }

@@ -1,6 +1,7 @@
 //! Every kind of fault. Each one strikes, lasts a while, and is then undone.
 
 pub(crate) mod link;
+pub(crate) mod operator;
 pub(crate) mod postgres;
 pub(crate) mod process;
 pub(crate) mod redis;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::stage::Stage;
+use operator::Act;
 use postgres::PostgresFault;
 use process::Blow;
 use redis::RedisFault;
@@ -21,6 +23,7 @@ pub(crate) enum Fault {
     Worker(Blow),
     Redis(RedisFault),
     Postgres(PostgresFault),
+    Operator(Act),
 }
 
 /// The seeded details of one strike.
@@ -41,6 +44,7 @@ impl Fault {
             Self::Worker(blow) => process::strike_worker(stage, blow, aim).await,
             Self::Redis(fault) => redis::strike(stage, fault, aim).await,
             Self::Postgres(fault) => postgres::strike(stage, fault, aim).await,
+            Self::Operator(act) => operator::strike(stage, act, aim).await,
         }
     }
 }
@@ -52,6 +56,7 @@ impl fmt::Display for Fault {
             Self::Worker(blow) => write!(f, "worker {blow}"),
             Self::Redis(fault) => write!(f, "Redis {fault}"),
             Self::Postgres(fault) => write!(f, "Postgres {fault}"),
+            Self::Operator(act) => write!(f, "operator {act}"),
         }
     }
 }

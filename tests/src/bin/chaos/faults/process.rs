@@ -9,17 +9,22 @@ use tokio::time::sleep;
 
 use super::Aim;
 use super::link::{Break, Server};
+use super::operator::{self, Act};
 use super::redis;
 use crate::actor::{self, Actor};
 use crate::job::Behaviour;
 use crate::journal::{Event, Record};
-use crate::stage::{FLEET_SIZE, Stage, own_queue};
+use crate::queues::own_queue;
+use crate::stage::{FLEET_SIZE, Stage};
 use crate::step::{self, Step};
 
 /// How long a trap stays armed. A reclaim takes longest: up to two leases, and a grace before it.
 const TRAP_LIMIT: Duration = Duration::from_secs(8);
 /// How long to wait for a job that other faults may be holding up.
 const JOB_LIMIT: Duration = Duration::from_secs(20);
+
+/// Long enough for a leader to see it, and so to take entries back.
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// With a step, the process halts itself exactly there. Without, it is signalled from outside.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -68,6 +73,10 @@ pub(super) async fn strike_leader(stage: &Stage, blow: Blow, aim: Aim) -> Result
     let leader = &mut enqueuers[place];
     let fired = if blow.is_at(step::RESEND) {
         blow.halt(leader, async { redis::flush(&*stage.redis.lock().await).await }).await?
+    } else if blow.is_at(step::RECALL) || blow.is_at(step::CRON) {
+        let act = if blow.is_at(step::CRON) { Act::Backdate } else { Act::PauseSlowQueue };
+        let briefly = Aim { hold: PAUSE, ..aim };
+        blow.halt(leader, async { operator::strike(stage, act, briefly).await.map(drop) }).await?
     } else if blow.is_at(step::RECLAIM) {
         // The leader reclaims only where no worker does.
         let mut fleet = stage.fleets[aim.fleet].lock().await;

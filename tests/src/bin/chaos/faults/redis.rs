@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep};
 
 use super::Aim;
 use super::link::{Break, Server};
-use crate::job::QUEUES;
 use crate::poll;
-use crate::stage::{Stage, start_redis, stream_key};
+use crate::queues::{PLAIN_QUEUES, QUEUES, stream_key};
+use crate::stage::{Stage, start_redis};
 
 /// How long to wait for a moment at which a fault would bite.
 const CHANCE_LIMIT: Duration = Duration::from_secs(8);
@@ -35,7 +35,9 @@ pub(crate) enum RedisFault {
 
 pub(super) async fn strike(stage: &Stage, fault: RedisFault, aim: Aim) -> Result<bool> {
     let mut redis = stage.redis.lock().await;
-    let stream = stream_key(QUEUES[aim.pick % QUEUES.len()]);
+    // A queue under a limit seldom has enough unread entries to trim.
+    let choice = if fault == RedisFault::Trim { PLAIN_QUEUES } else { QUEUES.len() };
+    let stream = stream_key(QUEUES[aim.pick % choice]);
     match fault {
         RedisFault::Kill | RedisFault::KillEmpty => {
             redis.kill()?;

@@ -1,0 +1,73 @@
+//! The handler that acts out each job's behaviour, and writes it in the journal.
+
+use std::time::Duration;
+
+use forebay::{Context, Failure};
+use tokio::time::sleep;
+
+use crate::clock::{self, MILLISECOND, Micros};
+use crate::effects::{self, Connections};
+use crate::job::{Behaviour, Manner, RETRY, Spec, error_of};
+use crate::journal::{Event, Pen, Run};
+use crate::queues::SLOW;
+
+const LINGER: Duration = Duration::from_secs(1);
+/// How far the workers of the slow queue stay behind its producers.
+const LAG: Micros = 1500 * MILLISECOND;
+
+pub(crate) struct Tools {
+    pub(crate) pen: Pen,
+    pub(crate) connections: Connections,
+}
+
+/// The outcome is in the journal before the worker hears of it, so a job that was settled with no
+/// success there is lost.
+pub(crate) async fn handle(spec: Spec, cx: Context<Tools>) -> Result<(), Failure> {
+    let mut run = cx.state().pen.start(spec.serial, cx.id(), cx.attempt());
+    if spec.features.tracked {
+        // A fault may refuse this, and the job need not care.
+        drop(cx.report_progress(cx.attempt()).await);
+        cx.set_output((spec.serial, cx.attempt()))?;
+    }
+    let is_cancelled = tokio::select! {
+        biased;
+        () = take_time(spec, cx.attempt()) => false,
+        () = cx.cancelled() => true,
+    };
+    let outcome = match spec.behaviour {
+        _ if is_cancelled => Event::Stopped,
+        Behaviour::Transact(manner) => match effects::transact(spec, manner, &cx, &mut run).await {
+            Ok(answer) => return answer,
+            Err(_) => Event::Failed,
+        },
+        Behaviour::Retry if cx.attempt() < spec.behaviour.attempts() => Event::Failed,
+        Behaviour::Snooze if fastrand::bool() => Event::Snoozed,
+        Behaviour::Refuse => Event::Refused,
+        Behaviour::Exhaust | Behaviour::Linger => Event::Failed,
+        _ => Event::Succeeded,
+    };
+    end(run, outcome, || error_of(spec.serial, cx.attempt()))
+}
+
+async fn take_time(spec: Spec, attempt: u32) {
+    if spec.queue == SLOW {
+        sleep(Duration::from_micros((spec.placed_at + LAG).saturating_sub(clock::now()))).await;
+    }
+    match spec.behaviour {
+        Behaviour::Dawdle => sleep(Duration::from_millis(20)).await,
+        Behaviour::Transact(Manner::Careless) => sleep(2 * RETRY).await,
+        Behaviour::Linger => sleep(LINGER).await,
+        Behaviour::Hang if attempt == 1 => std::future::pending().await,
+        _ => {}
+    }
+}
+
+fn end(mut run: Run, outcome: Event, error: impl Fn() -> String) -> Result<(), Failure> {
+    run.end(outcome);
+    match outcome {
+        Event::Succeeded => Ok(()),
+        Event::Snoozed => Err(Failure::snooze(RETRY)),
+        Event::Refused => Err(Failure::permanent(error())),
+        _ => Err(Failure::retry_in(RETRY, error())),
+    }
+}
