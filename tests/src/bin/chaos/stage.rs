@@ -67,7 +67,7 @@ impl Stage {
     pub(crate) async fn start(setup: Setup, dir: &Path) -> Result<Self> {
         std::fs::create_dir_all(dir)?;
         // The server never learns that a silenced link's client has gone.
-        let (primary, redis) = (private_postgres(&[("max_connections", "300")]), start_redis());
+        let (primary, redis) = (private_postgres(&[("max_connections", "600")]), start_redis());
         prepare(&primary, setup.lease).await?;
         let standby = match setup.standby {
             true => Some(Standby::of(&primary, Replication::Synchronous).await),

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::Aim;
 use super::link::{Break, Server};
 use crate::poll;
-use crate::queues::{PLAIN_QUEUES, QUEUES, stream_key};
+use crate::queues::{CHORES, PLAIN_QUEUES, QUEUES, stream_key};
 use crate::stage::{Stage, start_redis};
 
 /// How long to wait for a moment at which a fault would bite.
@@ -35,8 +35,8 @@ pub(crate) enum RedisFault {
 
 pub(super) async fn strike(stage: &Stage, fault: RedisFault, aim: Aim) -> Result<bool> {
     let mut redis = stage.redis.lock().await;
-    // A queue under a limit seldom has enough unread entries to trim.
-    let choice = if fault == RedisFault::Trim { PLAIN_QUEUES } else { QUEUES.len() };
+    // Only a plain queue has enough unread entries to trim, and the chores may have no stream.
+    let choice = if fault == RedisFault::Trim { PLAIN_QUEUES } else { CHORES };
     let stream = stream_key(QUEUES[aim.pick % choice]);
     match fault {
         RedisFault::Kill | RedisFault::KillEmpty => {
@@ -52,7 +52,7 @@ pub(super) async fn strike(stage: &Stage, fault: RedisFault, aim: Aim) -> Result
         RedisFault::Fill => return fill(&redis, aim.hold).await,
         RedisFault::Failover => return fail_over(stage, &mut redis, aim.hold).await,
         RedisFault::Trim => return trim(&redis, &stream).await,
-        RedisFault::Evict => return Ok(call(&redis, &["DEL", &stream]).await? == "1"),
+        RedisFault::Evict => return until_it_bites(&redis, &["DEL", &stream]).await,
         RedisFault::Unreachable(how) => how.lasting(aim.hold, Server::Redis, &stage.links).await,
     }
     Ok(true)
@@ -130,8 +130,13 @@ async fn trim(redis: &Redis, stream: &str) -> Result<bool> {
           end
         end
         return 0";
+    until_it_bites(redis, &["EVAL", TRIM_UNREAD, "1", stream]).await
+}
+
+/// Repeats a command until it deletes something. An earlier fault may have left nothing for now.
+async fn until_it_bites(redis: &Redis, words: &[&str]) -> Result<bool> {
     let deadline = Instant::now() + CHANCE_LIMIT;
-    while call(redis, &["EVAL", TRIM_UNREAD, "1", stream]).await? == "0" {
+    while call(redis, words).await? == "0" {
         if !poll::again(deadline).await {
             return Ok(false);
         }
