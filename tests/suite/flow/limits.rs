@@ -3,6 +3,7 @@
 use forebay_tests::plain::Plain;
 use forebay_tests::puppet::{Attempt, Puppet};
 use forebay_tests::rig::Rig;
+use forebay_tests::wait::eventually;
 
 use super::{assert_stays_at, complete, count, hold, label, stage, until_in_flight, wipe_redis};
 
@@ -122,9 +123,13 @@ async fn a_job_that_no_worker_read_does_not_use_up_a_slow_rate() {
     until_in_flight(&rig, 0).await;
     rig.execute("SELECT forebay.resume('default')").await;
     until_in_flight(&rig, 1).await;
+    let seq: i64 = rig.value("SELECT seq FROM forebay.in_flight_jobs").await;
     drop(first);
 
+    // A new leader takes unread entries back too.
     let _second = rig.enqueuer();
+    let is_resent = format!("SELECT EXISTS (SELECT FROM forebay.in_flight_jobs WHERE seq > {seq})");
+    eventually("it to be sent again", async || rig.value::<bool>(&is_resent).await).await;
     assert_stays_at(&rig, 1).await;
     complete(&mut Puppet::start(rig.backend()), 1).await;
 }

@@ -126,6 +126,8 @@ impl Flight {
     /// Gives back the tokens of jobs that were withdrawn unread. Call it before their release.
     pub(in crate::enqueuer) fn refund(&mut self, seqs: &[i64]) {
         self.queue.spend(-(seqs.len() as f64));
+        // Or the next look would count them against the bucket, and take the tokens away again.
+        self.queue.load.undelivered = self.queue.load.undelivered.saturating_sub(seqs.len());
         for (lane, _) in seqs.iter().filter_map(|seq| self.holders.get(seq)) {
             self.tenants.entry(lane.tenant.clone()).or_default().spend(-1.0);
         }
@@ -161,5 +163,28 @@ impl Flight {
     pub(in crate::enqueuer) fn tidy(&mut self, now: Instant) {
         let clock = self.clock(now);
         self.tenants.retain(|name, gate| !gate.is_at_rest(self.rules.of(name), clock));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refund_outlasts_a_look() {
+        let (now, lane) = (Instant::now(), LaneId { priority: 0, tenant: "a".into() });
+        let mut flight = Flight::new(now);
+        for scope in ["", "a"] {
+            flight.rules.set(scope, Rule { rate: Some(0.001), ..Rule::default() });
+        }
+        let allowed = |flight: &mut Flight| {
+            (flight.queue_allowance(Load::default(), now).0, flight.allowance(&lane.tenant, now).0)
+        };
+        assert_eq!(allowed(&mut flight), (1, 1));
+        flight.send(1, &lane, None);
+        flight.refund(&[1]);
+        flight.release(&[1], |_, _| {});
+        flight.deliver(0, Load::default(), now);
+        assert_eq!(allowed(&mut flight), (1, 1));
     }
 }
