@@ -3,7 +3,7 @@
 use forebay_tests::puppet::{Puppet, Tally};
 use forebay_tests::rig::Rig;
 
-use super::{assert_stays_at, complete, expect, let_the_leader_look, stage};
+use super::{assert_stays_at, complete, expect, let_the_leader_look, stage, until_in_flight};
 
 #[tokio::test]
 async fn rows_restored_with_xids_from_the_future_run_in_order_and_hide_no_new_ones() {
@@ -85,6 +85,21 @@ async fn a_row_that_is_locked_when_its_key_is_freed_goes_once_it_is_not() {
     assert_stays_at(&rig, 0).await;
     tx.rollback().await.unwrap();
     expect(&mut puppet, &[2, 3]).await;
+}
+
+#[tokio::test]
+async fn a_pause_takes_back_a_locked_row_once_it_is_free() {
+    let rig = Rig::new().await;
+    stage(&rig, 10, "", "").await;
+    let _enqueuer = rig.enqueuer();
+    until_in_flight(&rig, 10).await;
+    let mut tx = rig.pool.begin().await.unwrap();
+    let lock = rig.sql("SELECT FROM forebay.in_flight_jobs WHERE id = 5 FOR UPDATE");
+    sqlx::query(lock).execute(&mut *tx).await.unwrap();
+    rig.execute("SELECT forebay.pause('default')").await;
+    until_in_flight(&rig, 1).await;
+    tx.rollback().await.unwrap();
+    until_in_flight(&rig, 0).await;
 }
 
 #[tokio::test]
