@@ -71,7 +71,7 @@ without_entry_id() {
         CREATE INDEX ON forebay.in_flight_jobs (id);
         CREATE FUNCTION forebay.remember() RETURNS trigger LANGUAGE plpgsql AS
             'BEGIN INSERT INTO forebay.entries VALUES (NEW.seq, NEW.epoch, NEW.id); RETURN NULL; END';
-        CREATE TRIGGER remember AFTER INSERT OR UPDATE ON forebay.in_flight_jobs
+        CREATE TRIGGER remember AFTER INSERT OR UPDATE OF seq ON forebay.in_flight_jobs
             FOR EACH ROW EXECUTE FUNCTION forebay.remember();
         INSERT INTO forebay.migrations"
 }
