@@ -65,7 +65,7 @@ async fn hooks_nest_in_order_and_see_every_way_that_an_attempt_ends() {
     }
     assert_eq!(run(NewJob::json("test", "")).await, ["outer", "inner", "no tenant"]);
     let broken = NewJob::json("test", "").header("tenant", "broken");
-    assert_eq!(run(broken).await, ["outer", "inner"]);
+    assert_eq!(run(broken).await, ["outer", "inner", "panicked: in a hook"]);
 
     let errors = "SELECT string_agg(last_error, ', ' ORDER BY id) FROM forebay.dead_jobs";
     let expected = "no, panicked: oh, timed out after 20ms, no tenant, panicked: in a hook";

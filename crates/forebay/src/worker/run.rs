@@ -106,14 +106,16 @@ impl<S: Send + Sync + 'static> Runner<S> {
             let attempt = inner.attempt.clone();
             limit(&attempt, timeout, runner.handlers.start(payload, inner)).await
         };
-        let handler = AssertUnwindSafe(handler).catch_unwind();
-        let handler =
-            handler.map(|result| result.unwrap_or_else(|panic| Err(Failure(panicked(&*panic)))));
-        (0..self.hooks.len()).rev().fold(handler.boxed(), |next, place| {
+        (0..self.hooks.len()).rev().fold(contain(handler), |next, place| {
             let (runner, cx) = (self.clone(), cx.clone());
-            async move { runner.hooks[place](cx, Next(next)).await }.boxed()
+            contain(async move { runner.hooks[place](cx, Next(next)).await })
         })
     }
+}
+
+fn contain(work: impl Future<Output = Result<(), Failure>> + Send + 'static) -> Work {
+    let caught = AssertUnwindSafe(work).catch_unwind();
+    caught.map(|result| result.unwrap_or_else(|panic| Err(Failure(panicked(&*panic))))).boxed()
 }
 
 async fn limit(attempt: &Attempt, timeout: Duration, work: Work) -> Result<(), Failure> {
