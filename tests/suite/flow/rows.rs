@@ -118,3 +118,20 @@ async fn a_waiting_job_can_be_moved_to_another_tenant_or_off_its_key() {
     tally.until(3).await;
     assert_eq!(Vec::from_iter(tally.runs().into_keys()), [1, 2, 5]);
 }
+
+#[tokio::test]
+async fn a_long_run_of_one_key_hides_neither_its_first_job_nor_any_other() {
+    let rig = Rig::new().await;
+    // The first job of the key has the lowest id, and lies deep within the run.
+    let stage = "INSERT INTO forebay.staged_jobs (kind, order_key, xid)
+                 SELECT 'test', CASE WHEN n NOT IN (15000, 20000) THEN 'k' END,
+                        CASE n WHEN 1 THEN 4 ELSE 3 + 2 * (n > 10000)::integer END
+                 FROM generate_series(1, 20000) AS n";
+    rig.execute(stage).await;
+    let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
+    let mut running = super::hold(&mut puppet, 3).await;
+    running.sort_by_key(|attempt| attempt.id);
+    assert_eq!(Vec::from_iter(running.iter().map(|attempt| attempt.id)), [1, 15000, 20000]);
+    running.into_iter().for_each(|attempt| attempt.complete());
+    expect(&mut puppet, &[2, 3, 4]).await;
+}

@@ -64,7 +64,12 @@ impl Term {
             if !met_locks {
                 share.unsettled_keys().for_each(|key| queue.flow.lanes.free(&share.lane, key));
             }
-            queue.flow.lanes.advance(&share.lane, share.progress(xmax, met_locks).as_ref());
+            let mut progress = share.progress(xmax, met_locks);
+            if let Some(progress) = &mut progress {
+                self.leap(share, progress).await?;
+            }
+            let queue = &mut self.queues[share.place];
+            queue.flow.lanes.advance(&share.lane, progress.as_ref());
             if queue.is_hurried() || queue.flow.is_waiting() {
                 queue.feed.hurry(queue.flow.is_waiting());
             }

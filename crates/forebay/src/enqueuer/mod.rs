@@ -16,6 +16,7 @@ mod feed;
 mod flow;
 mod health;
 mod lead;
+mod leap;
 mod ledger;
 mod listen;
 mod order;
