@@ -6,6 +6,12 @@ BEGIN
     RAISE invalid_parameter_value USING MESSAGE = message;
 END $$;
 
+-- For views that Postgres would pass a write through, unchecked and unheard by the enqueuer.
+CREATE FUNCTION forebay.guard_view() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE feature_not_supported USING MESSAGE = format('%s cannot be written to; call %s', TG_TABLE_NAME, TG_ARGV[0]);
+END $$;
+
 -- Internal: what is wrong with the fields that are given, or NULL.
 CREATE FUNCTION forebay.fault(
     queue text DEFAULT NULL, kind text DEFAULT NULL, headers jsonb DEFAULT NULL, run_at timestamptz DEFAULT NULL,

@@ -12,11 +12,13 @@ SELECT kind, make_interval(secs => (options -> 'timeout')::float8) AS timeout,
        (options -> 'backoff' -> 1)::float8 AS backoff_factor,
        make_interval(secs => (options -> 'backoff' -> 2)::float8) AS max_backoff
 FROM forebay.kind_options;
+CREATE TRIGGER guard INSTEAD OF INSERT OR UPDATE OR DELETE ON forebay.kinds FOR EACH ROW
+    EXECUTE FUNCTION forebay.guard_view('set_kind');
 
 -- Internal: a span in seconds, if it is from a millisecond to a year.
 CREATE FUNCTION forebay.seconds(name text, span interval) RETURNS float8 LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    IF span NOT BETWEEN '1 millisecond' AND '365 days' THEN
+    IF extract(epoch FROM span) NOT BETWEEN 0.001 AND 365 * 86400 THEN
         PERFORM forebay.refuse(name || ' must be from 1 millisecond to 365 days');
     END IF;
     RETURN extract(epoch FROM span);

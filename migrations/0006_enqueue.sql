@@ -20,10 +20,8 @@ BEGIN
         IF is_held AND holder <> job THEN
             RETURN;
         END IF;
-        UPDATE forebay.unique_keys AS own
-        SET job_id = job, debounce = options ? 'debounce', held_until = NULL, review_at = DEFAULT
-        WHERE kind = job_kind AND key = job_key AND own.xmin = seen;
-        EXIT WHEN FOUND;
+        -- Not an UPDATE, whose losers would keep the winner's row locked.
+        DELETE FROM forebay.unique_keys AS own WHERE kind = job_kind AND key = job_key AND own.xmin = seen;
     END LOOP;
     holder := job;
 END $$;

@@ -25,6 +25,8 @@ END $$;
 -- Returns the payload, or NULL if the attempt must not run: it has ended, been cancelled or expired.
 CREATE FUNCTION forebay.start(job_id bigint, entry_id text) RETURNS jsonb LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+-- A caller that gave up would leave its backend waiting.
+SET lock_timeout = '1s'
 AS $$
 DECLARE
     job forebay.in_flight_jobs := forebay.find_attempt(job_id, entry_id, locking => false);
@@ -47,7 +49,7 @@ END $$;
 -- Stores what is given in a tracked job's record. Returns false if the attempt has ended.
 CREATE FUNCTION forebay.report(job_id bigint, entry_id text, progress jsonb DEFAULT NULL, output jsonb DEFAULT NULL)
 RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off SET lock_timeout = '1s'
 AS $$
 BEGIN
     PERFORM forebay.refuse(CASE

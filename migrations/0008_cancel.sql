@@ -21,11 +21,13 @@ BEGIN
         DELETE FROM forebay.dead_jobs WHERE id = job_id RETURNING kind, options, attempt, errors INTO job;
         EXIT WHEN FOUND;
         UPDATE forebay.in_flight_jobs SET cancelled = true, recall_at = '-infinity', options = coalesce(options, '{}')
-        WHERE id = job_id AND NOT cancelled;
+        WHERE id = job_id AND NOT cancelled RETURNING kind, options, attempt, errors INTO job;
         IF FOUND THEN
             -- Its entry is about to be deleted, which without this mark would read as success.
             PERFORM forebay.commit_durably();
             INSERT INTO forebay.cancellations VALUES (job_id) ON CONFLICT DO NOTHING;
+            -- Frees its unique key now, so that a twin can replace it. Its record waits for its end.
+            PERFORM forebay.conclude('cancelled', job_id, job.kind, job.options - 'track_for', job.attempt, job.errors);
             RETURN 'requested';
         END IF;
         SELECT CASE

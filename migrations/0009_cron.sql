@@ -27,6 +27,8 @@ CREATE INDEX cron_entries_due ON forebay.cron_entries (due_at);
 CREATE VIEW forebay.schedules AS
 SELECT name, cron, time_zone, missed, queue, kind, payload, last_tick, due_at AS next_tick, error
 FROM forebay.cron_entries;
+CREATE TRIGGER guard INSTEAD OF INSERT OR UPDATE OR DELETE ON forebay.schedules FOR EACH ROW
+    EXECUTE FUNCTION forebay.guard_view('set_schedule or remove_schedule');
 
 -- Internal: the values that a field stands for, or NULL if it is malformed. `names` start at `low`.
 CREATE FUNCTION forebay.cron_values(field text, low integer, high integer, names text[] DEFAULT '{}')

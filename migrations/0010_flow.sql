@@ -14,13 +14,8 @@ CREATE TABLE forebay.flow_rules (
 CREATE VIEW forebay.limits AS
 SELECT queue, nullif(tenant, '') AS tenant, concurrency, rate, per, paused FROM forebay.flow_rules;
 
--- Postgres would pass a write through this view, unchecked, and the enqueuer would not hear of it.
-CREATE FUNCTION forebay.guard_limits() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    RAISE feature_not_supported USING MESSAGE = 'limits cannot be written to; call set_limits, pause or resume';
-END $$;
 CREATE TRIGGER guard INSTEAD OF INSERT OR UPDATE OR DELETE ON forebay.limits FOR EACH ROW
-    EXECUTE FUNCTION forebay.guard_limits();
+    EXECUTE FUNCTION forebay.guard_view('set_limits, pause or resume');
 
 -- When a job was last sent under a rate of less than one a second, so that a new leader waits out
 -- the rest of the gap. Under a faster rate it just waits for one gap.

@@ -97,3 +97,19 @@ async fn rust_and_sql_store_the_same_policy_and_refuse_the_same_mistakes() {
         assert!(error.to_string().starts_with(&message), "{error} / {message}");
     }
 }
+
+#[tokio::test]
+async fn no_view_or_odd_interval_gets_a_setting_past_its_checks() {
+    let rig = Rig::new().await;
+    rig.execute(
+        "SELECT forebay.set_schedule('s', '@daily', 'test'), forebay.set_kind('test', '1 s')",
+    )
+    .await;
+    for (sql, reason) in [
+        ("UPDATE forebay.schedules SET next_tick = 'infinity'", "call set_schedule"),
+        ("UPDATE forebay.kinds SET kind = 'bad kind'", "call set_kind"),
+        ("SELECT forebay.enqueue('test', timeout => '-12 months 361 days')", "timeout must be"),
+    ] {
+        assert!(super::refusal(&rig, sql).await.contains(reason), "{sql}");
+    }
+}

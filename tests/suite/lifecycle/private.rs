@@ -68,3 +68,15 @@ async fn no_payload_is_logged_at_any_level_however_its_job_fails() {
     let text = std::fs::read_to_string(log.path()).unwrap();
     assert!(text.contains("job is dead") && !text.contains(SECRET), "{text}");
 }
+
+#[tokio::test]
+async fn the_error_of_a_private_payload_that_does_not_decode_does_not_quote_it() {
+    let rig = Rig::new().await;
+    let numeric = async |_: Numeric, _: Context<_>| Ok(());
+    let _running =
+        (rig.enqueuer(), Puppet::start_with(rig.backend(), |worker| worker.handle(numeric)));
+    rig.until_state(enqueue(&rig, NewJob::json("numeric", SECRET).private()).await.id(), "dead")
+        .await;
+    let error: String = rig.value("SELECT last_error FROM forebay.dead_jobs").await;
+    assert_eq!(error, "payload does not decode, at byte 11");
+}

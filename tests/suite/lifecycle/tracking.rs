@@ -155,3 +155,16 @@ async fn each_queue_counts_its_completed_jobs_and_plain_ones_leave_nothing_else(
         (SELECT count(*) FROM forebay.records) + (SELECT count(*) FROM forebay.unique_keys)";
     assert_eq!(rig.rows::<(i64, i64)>(kept).await, [(2, 0)]);
 }
+
+#[tokio::test]
+async fn a_start_or_a_report_does_not_wait_long_for_an_open_cancel() {
+    let rig = Rig::new().await;
+    let (_enqueuer, id) = (rig.enqueuer(), rig.enqueue(TRACKED).await);
+    let entry = &forebay_tests::plain::Plain::on(&rig, "default").read(1).await[0].id;
+    let mut tx = rig.pool.begin().await.unwrap();
+    rig.client.cancel(&mut tx, id).await.unwrap();
+    for function in ["start", "report"] {
+        let call = format!("SELECT forebay.{function}({id}, '{entry}')");
+        assert!(super::refusal(&rig, &call).await.contains("lock timeout"));
+    }
+}

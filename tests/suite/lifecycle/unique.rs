@@ -246,3 +246,37 @@ async fn a_snapshot_that_cannot_see_the_holder_fails_to_serialize() {
     let error = rig.client.enqueue(&mut tx, job()).unique_key("k").await.unwrap_err();
     assert_eq!(error.as_sqlx().unwrap().as_database_error().unwrap().code().unwrap(), "40001");
 }
+
+#[tokio::test]
+async fn a_job_in_redis_can_be_cancelled_and_replaced_under_its_key_in_one_transaction() {
+    let rig = Rig::new().await;
+    let (_enqueuer, old) = (rig.enqueuer(), take_key(&rig).await);
+    rig.until_state(old, "in_flight").await;
+    let mut tx = rig.pool.begin().await.unwrap();
+    rig.client.cancel(&mut tx, old).await.unwrap();
+    let new = rig.client.enqueue(&mut tx, job()).unique_key("k").await.unwrap();
+    tx.commit().await.unwrap();
+    assert!(!new.is_duplicate());
+    until(&rig, &format!("array_agg(id) = '{{{}}}' FROM forebay.jobs", new.id())).await;
+    assert_held_by(&rig, new.id()).await;
+}
+
+#[tokio::test]
+async fn the_loser_of_a_race_for_a_stale_key_holds_no_lock_on_it() {
+    let rig = Rig::new().await;
+    take_key(&rig).await;
+    rig.execute("DELETE FROM forebay.staged_jobs").await;
+    let (mut winner, mut loser) =
+        (rig.pool.begin().await.unwrap(), rig.pool.begin().await.unwrap());
+    // So that the loser has judged the key stale before the winner takes it.
+    run(&rig, &mut winner, "SELECT FROM forebay.unique_keys FOR UPDATE").await.unwrap();
+    let (lost, ()) = tokio::join!(rig.client.enqueue(&mut loser, job()).unique_key("k"), async {
+        until_blocked(&rig, 1).await;
+        rig.client.enqueue(&mut winner, job()).unique_key("k").await.unwrap();
+        winner.commit().await.unwrap();
+    });
+    assert!(lost.unwrap().is_duplicate());
+    let free =
+        "SELECT count(*) FROM (SELECT FROM forebay.unique_keys FOR UPDATE SKIP LOCKED) AS free";
+    assert_eq!(rig.value::<i64>(free).await, 1);
+}

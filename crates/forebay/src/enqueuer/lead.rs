@@ -17,6 +17,9 @@ use crate::session::{
 pub(super) const STAND_EVERY: Duration = Duration::from_millis(250);
 const DEPOSE_EVERY: Duration = Duration::from_secs(2);
 const WRITABLE_EVERY: Duration = Duration::from_secs(1);
+/// In failed turns, of which a lock makes four a second.
+const WARN_AFTER: u32 = 8;
+const WARN_EVERY: u32 = 120;
 const POOLER_ROUNDS: usize = 3;
 
 /// The server cancels a statement after this long, so that a longer silence means a dead link.
@@ -54,6 +57,7 @@ impl Candidate {
                 session: self.session,
                 statement_limit: STATEMENT_LIMIT,
                 writable_at: Instant::now(),
+                failures: 0,
             })),
             Some(false) => {
                 if Instant::now() >= self.depose_at {
@@ -102,6 +106,8 @@ pub(super) struct Lock {
     statement_limit: Duration,
     /// When the session was last seen to be writable.
     writable_at: Instant,
+    /// How many turns in a row have failed.
+    failures: u32,
 }
 
 impl Lock {
@@ -115,8 +121,13 @@ impl Lock {
             Err(Some(LOCK_TIMEOUT | DEADLOCK | UNIQUE_VIOLATION)) => self.statement_limit,
             Err(_) => return result,
         };
-        if let Err(error) = result {
-            tracing::debug!(%error, "trying again");
+        self.failures = if result.is_ok() { 0 } else { self.failures.wrapping_add(1) };
+        match result {
+            Err(error) if self.failures % WARN_EVERY == WARN_AFTER => {
+                tracing::warn!(%error, "held up; look for a session that locks Forebay's tables");
+            }
+            Err(error) => tracing::debug!(%error, "trying again"),
+            Ok(()) => {}
         }
         if limit != self.statement_limit {
             let set = self

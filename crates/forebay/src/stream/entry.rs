@@ -153,6 +153,7 @@ pub(crate) struct Delivery {
     pub(crate) headers: Vec<u8>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_tracked: bool,
+    pub(crate) is_private: bool,
     /// It is private, tracked or has a deadline, so Postgres must be asked before it runs.
     pub(crate) needs_start: bool,
 }
@@ -165,7 +166,8 @@ impl Delivery {
         }
         let (mut id, mut kind, mut attempt, mut payload) = (None, None, None, None);
         let (mut max_attempts, mut headers) = (DEFAULT_MAX_ATTEMPTS, Vec::new());
-        let (mut timeout, mut is_tracked, mut needs_start) = (None, false, false);
+        let (mut timeout, mut is_tracked, mut is_private, mut expires) =
+            (None, false, false, false);
         for pair in fields.list().ok()?.chunks_exact(2) {
             let [Reply::Bytes(name), Reply::Bytes(value)] = pair else { return None };
             match &name[..] {
@@ -176,8 +178,9 @@ impl Delivery {
                 b"max_attempts" => max_attempts = number(value)?,
                 b"headers" => headers = value.to_vec(),
                 b"timeout_ms" => timeout = Some(Duration::from_millis(number(value)?)),
-                b"tracked" => (is_tracked, needs_start) = (true, true),
-                b"private" | b"expires_at_ms" => needs_start = true,
+                b"tracked" => is_tracked = true,
+                b"private" => is_private = true,
+                b"expires_at_ms" => expires = true,
                 _ => {}
             }
         }
@@ -190,7 +193,8 @@ impl Delivery {
             headers,
             timeout,
             is_tracked,
-            needs_start,
+            is_private,
+            needs_start: is_tracked || is_private || expires,
         })
     }
 }

@@ -87,6 +87,11 @@ where
 {
     Box::new(move |payload, cx| match serde_json::from_slice(payload) {
         Ok(job) => handler(job, cx).boxed(),
+        // serde quotes the value, and a hook may log the failure.
+        Err(error) if cx.attempt.job.is_private => {
+            let why = format!("payload does not decode, at byte {}", error.column());
+            future::err(Failure::permanent(why)).boxed()
+        }
         Err(error) => {
             future::err(Failure::permanent(format!("payload does not decode: {error}"))).boxed()
         }

@@ -55,7 +55,9 @@ impl Records {
         // Not `fetch_one`, which returns before the commit.
         let rows = within(LIMIT, query.fetch_all(&mut *connection)).await;
         // The pool would wait on a silent link for ever before it took the connection back.
-        let mut rows = rows.inspect_err(|_| drop(connection.detach()))?;
-        Ok(rows.pop().ok_or(sqlx::Error::RowNotFound)?)
+        if rows.as_ref().is_err_and(|error| error.sqlstate().is_none()) {
+            drop(connection.detach());
+        }
+        Ok(rows?.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 }

@@ -13,4 +13,4 @@ SELECT ARRAY(SELECT after FROM gap WHERE is_new LIMIT $3) AS new_queues,
        (SELECT extract(epoch FROM run_at - clock_timestamp())::float8 FROM forebay.scheduled_jobs
         WHERE run_at >= timestamptz 'epoch' + $2 * interval '1 microsecond'
         ORDER BY run_at LIMIT 1) AS next_due,
-       (SELECT extract(epoch FROM min(due_at) - clock_timestamp())::float8 FROM forebay.cron_entries) AS next_tick
+       (SELECT (extract(epoch FROM min(due_at)) - extract(epoch FROM clock_timestamp()))::float8 FROM forebay.cron_entries) AS next_tick
