@@ -158,3 +158,15 @@ async fn the_fetchers_of_a_cluster_share_a_single_slot() {
         Puppet::start_with(backend, |worker| worker.queues(queue_on_each_node()).concurrency(1));
     waves(&mut puppet, 60, 1).await;
 }
+
+#[tokio::test]
+async fn a_strict_worker_passes_over_a_queue_whose_entries_were_withdrawn() {
+    let rig = Rig::new().await;
+    let _enqueuer = rig.enqueuer();
+    fill(&rig, &QUEUES, 1).await;
+    rig.execute("SELECT forebay.pause('z'), forebay.cancel(2)").await;
+    let left = async || rig.stream_length("z").await + rig.stream_length("m").await;
+    eventually("empty streams", async || left().await == 0).await;
+    let mut puppet = Puppet::start_with(rig.backend(), |worker| worker.strict_queues(QUEUES));
+    assert_eq!(waves(&mut puppet, 1, 1).await, ["a"]);
+}

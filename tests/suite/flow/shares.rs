@@ -151,3 +151,24 @@ async fn tenants_beyond_the_bound_on_lanes_get_a_place_later() {
     rig.until_drained().await;
     tally.assert_each_ran_once(50_500);
 }
+
+#[tokio::test]
+async fn a_tenant_with_order_keys_gets_its_whole_share() {
+    let rig = Rig::new().await;
+    stage(&rig, 2, "a", "tenant => 'a', order_key => 'twice'").await;
+    stage(&rig, 300, "a", "tenant => 'a', order_key => random()::text").await;
+    stage(&rig, 300, "b", "tenant => 'b'").await;
+    let (_enqueuer, mut puppet) = (rig.enqueuer(), one_at_a_time(&rig));
+    const COMPLETED: &str = "SELECT coalesce(sum(jobs), 0)::bigint FROM forebay.completions";
+    let mut labels = Vec::new();
+    for _ in 0..60 {
+        // One by one, so that each pick meets a key that has just been freed.
+        let before: i64 = rig.value(COMPLETED).await;
+        labels.extend(complete(&mut puppet, 1).await);
+        forebay_tests::wait::eventually("its end", async || {
+            rig.value::<i64>(COMPLETED).await > before
+        })
+        .await;
+    }
+    assert!(count(&labels, "a") >= 26, "{labels:?}");
+}

@@ -55,6 +55,9 @@ impl Term {
             let queue = &mut self.queues[share.place];
             let met_locks =
                 !all_moved || (!all_diverted && share.taken(Course::Divert).next().is_some());
+            if !share.rows.is_empty() {
+                queue.flow.stir();
+            }
             if met_locks {
                 queue.revisit_at = Some(Instant::now() + LOCKED_WAIT);
             }

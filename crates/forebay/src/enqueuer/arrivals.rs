@@ -107,8 +107,7 @@ impl Term {
             };
             let flow = &mut self.queues[self.places[name.as_str()]].flow;
             if flow.lanes.has_place_for(&lane) {
-                flow.lanes.rewind(&lane, from);
-                flow.stir();
+                flow.arrive(&lane, from);
             } else {
                 let overflow = self.arrivals.overflow.get_or_insert((now + OVERFLOW_WAIT, from));
                 overflow.1 = from.min(overflow.1);

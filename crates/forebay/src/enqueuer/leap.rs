@@ -10,7 +10,7 @@ use crate::error::Result;
 
 /// A scan that passed this many rows of one key, and nothing else, is taken to be in such a run.
 const LONG_RUN: usize = 500;
-const MOST_ROWS: i64 = 100_000;
+const MOST_IDS: i64 = 100_000;
 
 impl Term {
     /// Moves on the place where a share's scan stopped, if that is within a run.
@@ -34,7 +34,7 @@ impl Term {
             // Later transactions may be open unnoticed, and later rows may need restamping.
             .bind(span.last_xid.min(progress.xmax - 1))
             .bind(&**key)
-            .bind(MOST_ROWS);
+            .bind(MOST_IDS);
         progress.stopped_at = Some(match session.rows(leap).await?.first() {
             Some(row) => {
                 Position { xid: row.try_get(0)?, id: row.try_get::<i64, _>(1)?.saturating_sub(1) }

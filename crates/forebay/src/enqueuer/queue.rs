@@ -91,8 +91,7 @@ impl Queue {
 
     /// It may have new jobs.
     pub(super) fn wake(&mut self) {
-        self.flow.lanes.wake();
-        self.flow.stir();
+        self.flow.wake(Instant::now());
     }
 
     pub(super) fn is_hurried(&self) -> bool {
@@ -204,7 +203,7 @@ impl Queue {
         self.done = seqs.filter(|&seq| look.is_acknowledged(seq)).take(SETTLE_JOBS).collect();
         let (load, now) = (self.load_after(look.delivered), Instant::now());
         let read = self.flow.saw(look.delivered, self.load(), load, now);
-        if now >= self.surplus_at && self.flow.has_surplus(load, now) {
+        if now >= self.surplus_at && self.flow.take_surplus(load, now) {
             self.take_all_back();
         }
         let haste = match (self.flow.is_waiting(), self.is_hurried()) {

@@ -104,6 +104,7 @@ impl Term {
             read_rules(&mut self.lock.session, queue, revision).await?;
             queue.flow.flight.tidy(Instant::now());
             queue.flow.lanes.tidy();
+            queue.flow.stir();
             if std::mem::replace(&mut queue.settings, settings).lease() != settings.lease() {
                 queue.feed.look_now();
             }

@@ -65,7 +65,13 @@ pub(super) async fn run(id: i64, format: Format, settings: &Settings) -> Result<
 fn text(job: Job<'_>) -> String {
     let fields = [
         ("Job", Some(job.id.to_string())),
-        ("State", Some(job.state)),
+        (
+            "State",
+            Some(
+                job.state
+                    .replace("in_flight", "in_flight (in Redis: running, or waiting for a worker)"),
+            ),
+        ),
         ("Waiting", job.waiting),
         ("Queue", Some(job.queue.into())),
         ("Kind", Some(job.kind.into())),

@@ -76,12 +76,16 @@ impl Lanes {
         self.count > 1 || self.get(&LaneId::default()).is_some_and(is_behind)
     }
 
+    pub(super) fn has(&self, id: &LaneId) -> bool {
+        self.get(id).is_some()
+    }
+
     pub(in crate::enqueuer) fn has_place_for(&self, id: &LaneId) -> bool {
-        self.count < MOST_LANES || self.get(id).is_some()
+        self.count < MOST_LANES || self.has(id)
     }
 
     /// The plain lane may have new jobs. The others hear of theirs from the arrivals.
-    pub(in crate::enqueuer) fn wake(&mut self) {
+    pub(super) fn wake(&mut self) {
         self.open(&LaneId::default()).wake();
     }
 
@@ -130,7 +134,9 @@ impl Lanes {
 
     /// The key's next job may be ready, and is likeliest to be in this lane.
     pub(in crate::enqueuer) fn free(&mut self, id: &LaneId, key: Key) {
-        let has_room = self.freed.len() < MOST_FREED && self.has_place_for(id);
+        // Each lane may have one, or a paused lane's keys could shut out all others.
+        let is_first = || self.get(id).is_none_or(|lane| lane.freed.is_empty());
+        let has_room = (self.freed.len() < MOST_FREED || is_first()) && self.has_place_for(id);
         if self.has_passed
             && has_room
             && self.freed.insert(key.clone(), id.clone()).as_ref() != Some(id)
@@ -147,7 +153,8 @@ impl Lanes {
     ) -> (Vec<Key>, Option<Span>) {
         let lane = self.open(id);
         let keys: Vec<_> = lane.freed.drain(..jobs.min(lane.freed.len())).collect();
-        let span = lane.span(jobs - keys.len());
+        // A freed key may have no next job, and that must not cost the lane its share.
+        let span = lane.span(jobs);
         for key in &keys {
             self.freed.remove(key);
         }

@@ -4,6 +4,7 @@
 //! them, within the `rules` that each `gate` applies to what is in `flight`. It talks to no server,
 //! and a new leader builds it again from Postgres.
 
+mod demand;
 mod flight;
 mod gate;
 mod lane;
@@ -11,28 +12,24 @@ mod lanes;
 mod plan;
 mod rules;
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
+use super::cursor::Position;
+use demand::Demand;
 pub(super) use flight::Flight;
 pub(super) use gate::Load;
 pub(super) use lane::{Backlog, Key, LaneId, Progress, Span};
 pub(super) use lanes::Lanes;
 pub(super) use rules::{Rule, Rules};
 
-/// Priorities and fairness cannot reorder a stream, so it is given only this much of its demand.
-const LEAD: Duration = Duration::from_millis(500);
-/// Demand has fallen, and unread entries are taken back, at this many times the lead.
-const SURPLUS: usize = 3;
-
 pub(super) struct Flow {
     pub(super) lanes: Lanes,
     pub(super) flight: Flight,
-    /// Entries read, each fading over [`LEAD`], as of that time.
-    demand: (f64, Instant),
+    demand: Demand,
     /// When a plan might next admit something. `None` waits for news.
     plan_at: Option<Instant>,
+    /// The doorbell rang, which is reason to look at the plain lane alone.
+    woken_at: Option<Instant>,
     /// Counts picks, to give every tenth to a lower priority.
     picks: usize,
 }
@@ -42,7 +39,8 @@ impl Flow {
         Self {
             lanes: Lanes::new(),
             flight: Flight::new(now),
-            demand: (0.0, now),
+            demand: Demand::new(now),
+            woken_at: None,
             plan_at: Some(now),
             picks: 0,
         }
@@ -54,7 +52,22 @@ impl Flow {
     }
 
     pub(super) fn plan_at(&self) -> Option<Instant> {
-        self.plan_at.filter(|_| self.lanes.has_work())
+        self.plan_at.into_iter().chain(self.woken_at).min().filter(|_| self.lanes.has_work())
+    }
+
+    /// The plain lane may have new jobs.
+    pub(super) fn wake(&mut self, now: Instant) {
+        self.lanes.wake();
+        self.woken_at = Some(now);
+    }
+
+    /// The lane has new jobs after this position.
+    pub(super) fn arrive(&mut self, lane: &LaneId, from: Position) {
+        if !self.lanes.has(lane) {
+            self.demand.note_newcomer();
+        }
+        self.lanes.rewind(lane, from);
+        self.stir();
     }
 
     /// Whether anything but the window decides when its jobs go.
@@ -72,7 +85,7 @@ impl Flow {
     /// Returns how many entries they have read since the last.
     pub(super) fn saw(&mut self, delivered: i64, before: Load, load: Load, now: Instant) -> usize {
         let read = before.undelivered.saturating_sub(load.undelivered);
-        self.demand = (self.demand_at(now) + read as f64, now);
+        self.demand.saw(read, load.undelivered, now);
         self.flight.deliver(delivered, load, now);
         if read > 0 {
             self.stir();
@@ -86,20 +99,13 @@ impl Flow {
         self.stir();
     }
 
-    fn demand_at(&self, now: Instant) -> f64 {
-        self.demand.0 * (-(now - self.demand.1).div_duration_f64(LEAD)).exp()
-    }
-
     /// The most unread entries that its stream should have.
     fn lead(&self, now: Instant) -> usize {
-        if self.lanes.has_branched() {
-            1 + self.demand_at(now).round() as usize
-        } else {
-            usize::MAX
-        }
+        if self.lanes.has_branched() { self.demand.lead(now) } else { usize::MAX }
     }
 
-    pub(super) fn has_surplus(&self, load: Load, now: Instant) -> bool {
-        load.undelivered > self.lead(now).saturating_mul(SURPLUS)
+    /// Whether its unread entries should be taken back.
+    pub(super) fn take_surplus(&mut self, load: Load, now: Instant) -> bool {
+        self.lanes.has_branched() && self.demand.take_surplus(load.undelivered, now)
     }
 }

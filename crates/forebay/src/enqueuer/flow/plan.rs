@@ -40,7 +40,12 @@ impl Flow {
     ) -> Vec<(LaneId, usize)> {
         let (allowed, retry_at) = self.flight.queue_allowance(load, now);
         let room = room.min(allowed).min(self.lead(now).saturating_sub(load.undelivered));
-        if room == 0 {
+        // Nothing has changed for the others, and there may be very many.
+        let is_plain_only = self.plan_at.is_none_or(|at| at > now);
+        self.woken_at = None;
+        if is_plain_only && room > 0 {
+            return vec![(LaneId::default(), 1)];
+        } else if room == 0 {
             self.plan_at = retry_at.filter(|_| allowed == 0);
             return Vec::new();
         }
@@ -140,7 +145,7 @@ mod tests {
             met_locks: false,
         };
         flow.lanes.advance(&LaneId::default(), Some(&empty));
-        flow.demand.0 = 1000.0;
+        flow.demand.saw(1000, 1, now);
         lanes.iter().for_each(|lane| flow.lanes.rewind(lane, Position::before(0)));
         rules.iter().for_each(|(tenant, rule)| flow.flight.rules.set(tenant, *rule));
         let all: Vec<_> = (0..plans).flat_map(|_| flow.plan(room, Load::default(), now)).collect();
