@@ -26,13 +26,15 @@ struct Watch {
 
 impl Grace {
     /// Notes a successful look at a stream, and says whether its stale entries may be taken.
+    /// A `lease` of zero means that it was not read.
     pub(crate) fn is_over(&mut self, lease: Duration) -> bool {
         let now = Instant::now();
         // A changed lease starts it again too, since workers still renew at the old pace.
-        let unbroken = self
-            .0
-            .take()
-            .filter(|watch| now - watch.last_look <= LONGEST_GAP && watch.lease == lease);
+        let known = self.0.as_ref().map_or(Duration::ZERO, |watch| watch.lease);
+        let lease = if lease.is_zero() { known } else { lease };
+        let is_same = known.is_zero() || known == lease;
+        let unbroken =
+            self.0.take().filter(|watch| is_same && now - watch.last_look <= LONGEST_GAP);
         let since = unbroken.map_or(now, |watch| watch.since);
         self.0 = Some(Watch { since, last_look: now, lease });
         now - since >= GRACE
@@ -105,6 +107,8 @@ mod tests {
     async fn an_error_a_gap_or_a_new_lease_starts_the_grace_again() {
         let mut grace = Grace::default();
         assert_eq!(seconds_until_over(&mut grace, LEASE).await, 5);
+        assert_eq!(seconds_until_over(&mut grace, LEASE).await, 0);
+        assert_eq!(seconds_until_over(&mut grace, Duration::ZERO).await, 0);
         assert_eq!(seconds_until_over(&mut grace, LEASE).await, 0);
         grace.restart();
         assert_eq!(seconds_until_over(&mut grace, LEASE).await, 5);

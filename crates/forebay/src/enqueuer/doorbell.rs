@@ -16,8 +16,6 @@ use crate::database::Database;
 use crate::error::Result;
 use crate::session::Session;
 
-/// The safety net while asleep. It also keeps the lock's session from timing out.
-const SLOW_POLL: Duration = Duration::from_secs(1);
 const FASTEST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(50);
 /// Polls that find jobs are spaced at this many times what one cost, so that on a busy server the
@@ -35,6 +33,8 @@ pub(super) struct Doorbell {
     take_at: Instant,
     rings: (u64, Instant),
     poll: Duration,
+    /// The safety net while asleep.
+    pub(super) slow_poll: Duration,
     polled: Instant,
 }
 
@@ -49,6 +49,7 @@ impl Doorbell {
             take_at: now,
             rings: (0, now),
             poll: FASTEST_POLL,
+            slow_poll: SLOWEST_POLL,
             polled: now,
         }
     }
@@ -94,7 +95,7 @@ impl Doorbell {
     }
 
     pub(super) fn next_poll(&self) -> Instant {
-        self.polled + if self.held && self.ear.is_listening() { SLOW_POLL } else { self.poll }
+        self.polled + if self.held && self.ear.is_listening() { self.slow_poll } else { self.poll }
     }
 
     /// Cancel safe.

@@ -140,9 +140,14 @@ impl Lock {
         self.confirm_writable().await
     }
 
+    /// Well inside the idle timeout that ends a silent leader's session.
+    pub(super) fn confirm_at(&self) -> Instant {
+        self.writable_at + WRITABLE_EVERY
+    }
+
     /// An idle leader only reads, so it would sit on a demoted server while jobs go to the new one.
     async fn confirm_writable(&mut self) -> Result<()> {
-        if self.writable_at.elapsed() >= WRITABLE_EVERY {
+        if Instant::now() >= self.confirm_at() {
             let ask = self.session.query("SELECT current_setting('transaction_read_only') = 'on'");
             if self.session.row(ask).await?.try_get(0)? {
                 return Err(read_only());

@@ -46,6 +46,7 @@ impl Ear {
     /// Counts as a ring, because any in the gap were lost.
     fn set_listening(&self, listening: bool) {
         self.listening.store(listening, Ordering::Release);
+        self.settings.store(true, Ordering::Release);
         self.ring();
     }
 }

@@ -26,8 +26,9 @@ use crate::redis::Redis;
 use crate::session::UNIQUE_VIOLATION;
 use crate::stream::{Broken, Checked};
 
-/// How often settings are read. Well inside the idle timeout that ends a silent leader's session.
-const REFRESH_EVERY: Duration = Duration::from_secs(1);
+/// Chores that visit every queue come this far apart for each queue, within these bounds.
+const CHORES_EVERY: (Duration, Duration, Duration) =
+    (Duration::from_millis(25), Duration::from_secs(1), Duration::from_secs(5));
 const PRUNE_EVERY: Duration = Duration::from_secs(5);
 /// The most rows of each table in one statement.
 const PRUNE_ROWS: i32 = 1000;
@@ -154,7 +155,9 @@ impl Term {
 
         if Instant::now() >= self.refresh_at {
             self.refresh().await?;
-            self.refresh_at = Instant::now() + REFRESH_EVERY;
+            let (each, least, most) = CHORES_EVERY;
+            let every = (each * self.queues.len() as u32).clamp(least, most);
+            (self.refresh_at, self.doorbell.slow_poll) = (Instant::now() + every, every);
             self.health.set_leader(true);
             if let Some(count) = self.census.start(&self.queues, &self.schedule, &self.arrivals) {
                 self.tasks.spawn(async { Finished::Census(Box::new(count.await)) });
@@ -197,7 +200,7 @@ impl Term {
                     .into_iter()
                     .flatten(),
             )
-            .chain([self.prune_at])
+            .chain([self.prune_at, self.lock.confirm_at()])
             .fold(self.refresh_at.min(self.doorbell.next_poll()), Instant::min);
         // A timer that is already due would still wait for the next millisecond.
         if due <= Instant::now() {

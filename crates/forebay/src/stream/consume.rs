@@ -108,6 +108,7 @@ pub(crate) async fn peek(redis: &Redis, streams: &[Stream]) -> Result<Vec<Option
 }
 
 /// For each stream that exists: its lease, and whether any entry has been idle for longer.
+/// The lease is zero if no entry is pending.
 pub(crate) async fn stale(
     redis: &Redis,
     streams: &[Stream],

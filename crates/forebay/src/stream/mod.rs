@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub(crate) use consume::{peek, read, stale, wait};
+pub(crate) use consume::{Peek, peek, read, stale, wait};
 pub(crate) use entry::{Batch, Delivery, EntryId, Fields, Terms};
 pub(crate) use feed::{Broken, Checked, Look, Recalled, Wanted};
 

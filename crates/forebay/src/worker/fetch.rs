@@ -21,6 +21,8 @@ const BLOCK: Duration = Duration::from_millis(500);
 const PEEK_EVERY: Duration = Duration::from_millis(50);
 /// The longest wait between checks for a stream that does not exist yet.
 const MISSING_EVERY: Duration = Duration::from_millis(250);
+/// How long streams in which nothing arrives are taken to end where they did.
+const QUIET_FOR: Duration = Duration::from_secs(4);
 const MOST_ENTRIES: usize = 1000;
 /// The size that one reply is aimed at.
 const REPLY_BYTES: usize = 1 << 20;
@@ -43,6 +45,8 @@ pub(super) struct Fetcher<S> {
     alone: bool,
     seen: Vec<Seen>,
     peeked: Option<Instant>,
+    /// When the streams were peeked at for a wait that found nothing, and each one's last entry read.
+    quiet: Option<(Instant, Vec<(usize, EntryId)>)>,
     missing_wait: Duration,
     turn: usize,
     /// Without one, the queues simply take turns.
@@ -71,6 +75,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             alone,
             seen,
             peeked: None,
+            quiet: None,
             missing_wait,
             turn: 0,
             seat,
@@ -252,20 +257,25 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
 
     /// Blocks until some stream has an entry, without taking it.
     async fn wait(&mut self, block: Duration) -> Result<()> {
-        let peeks = stream::peek(&self.redis, &self.shard.streams).await?;
-        let (live, after): (Vec<_>, Vec<_>) = peeks
-            .into_iter()
-            .enumerate()
-            .filter_map(|(i, peek)| Some((i, peek?.delivered)))
-            .unzip();
-        if live.is_empty() {
+        let (peeked, ends) = match self.quiet.take().filter(|(at, _)| at.elapsed() < QUIET_FOR) {
+            Some(quiet) => quiet,
+            None => {
+                let peeks = stream::peek(&self.redis, &self.shard.streams).await?;
+                let end = |(i, peek): (usize, Option<stream::Peek>)| Some((i, peek?.delivered));
+                (Instant::now(), peeks.into_iter().enumerate().filter_map(end).collect())
+            }
+        };
+        if ends.is_empty() {
             self.peeked = None;
             return Ok(());
         }
-        let streams: Vec<_> = live.iter().map(|&i| &self.shard.streams[i]).collect();
-        for place in stream::wait(&self.redis, &streams, &after, block).await? {
-            self.seen[live[place]] = Seen::Ready;
+        let (streams, after): (Vec<_>, Vec<_>) =
+            ends.iter().map(|&(i, end)| (&self.shard.streams[i], end)).unzip();
+        let found = stream::wait(&self.redis, &streams, &after, block).await?;
+        for &place in &found {
+            self.seen[ends[place].0] = Seen::Ready;
         }
+        self.quiet = (found.is_empty() && ends.len() == self.seen.len()).then_some((peeked, ends));
         Ok(())
     }
 

@@ -1,11 +1,14 @@
 -- KEYS: a stream and its watermark, for each queue. Changes nothing.
 -- Answers for each {lease in milliseconds, whether an entry is idle past it}, or nil if it is missing.
+-- The lease is 0 where nothing is pending, which keeps idle queues to one call each.
 local answers = {}
 for i = 1, #KEYS, 2 do
-  local lease = tonumber(mark_field(KEYS[i + 1], 'lease_ms'))
-  local group = lease and find_group(KEYS[i])
-  answers[#answers + 1] = group and {
-    lease, group.pending > 0 and #redis.call('XPENDING', KEYS[i], GROUP, 'IDLE', lease, '-', '+', 1) > 0,
-  } or false
+  local summary, answer = redis.pcall('XPENDING', KEYS[i], GROUP), { 0, false }
+  if summary[1] ~= 0 then
+    local lease = tonumber(mark_field(KEYS[i + 1], 'lease_ms'))
+    answer = lease and find_group(KEYS[i])
+      and { lease, #redis.call('XPENDING', KEYS[i], GROUP, 'IDLE', lease, '-', '+', 1) > 0 } or false
+  end
+  answers[#answers + 1] = answer
 end
 return answers
