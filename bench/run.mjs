@@ -40,7 +40,7 @@ async function interleave(contenders) {
 function table(title, results, columns) {
   const [base] = Object.values(results);
   const cell = (runs, column) => {
-    const value = median(runs.map((run, round) => column(run, base[round])));
+    const value = median(runs.map((run, round) => column(run, base[round])).filter(Number.isFinite));
     return Number.isFinite(value) ? value.toLocaleString('en', { maximumFractionDigits: 2 }) : '';
   };
   const rows = Object.entries(results).map(([name, runs]) => [name, ...Object.values(columns).map((column) => cell(runs, column))]);

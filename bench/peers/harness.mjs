@@ -94,6 +94,8 @@ const modes = {
     await sleep(1000);
     await launch(peer, 'produce', { ...o, rate, jobs }).done;
     await until(() => worker.handled >= jobs, 15);
+    // A peer that stalls has no figure, or it would be judged by its early jobs alone.
+    if (worker.handled < jobs) return { stalledAfter: worker.handled };
     const sorted = worker.latencies.slice(warmup).sort((a, b) => a - b);
     const ms = (q) => round(sorted[Math.ceil(q * sorted.length) - 1] / 1000, 2);
     return { samples: sorted.length, p50Ms: ms(0.5), p99Ms: ms(0.99), maxMs: ms(1) };
