@@ -59,8 +59,8 @@ CREATE FUNCTION forebay.cron_weekdays(field text) RETURNS integer[] LANGUAGE sql
     SELECT forebay.cron_values(regexp_replace(field, '-sun', '-7', 'gi'), 0, 7, '{sun,mon,tue,wed,thu,fri,sat}')
 $$;
 
--- Internal: the IANA zones that this server knows.
-CREATE VIEW forebay.time_zones AS SELECT name FROM pg_timezone_names WHERE name !~ '^(posix|right|localtime)';
+-- Internal: the IANA zones that this server knows. Other names are stray files, such as localtime.
+CREATE VIEW forebay.time_zones AS SELECT name FROM pg_timezone_names WHERE name ~ '^[A-Z]';
 
 -- Internal: what is wrong with a cron expression, or NULL.
 CREATE FUNCTION forebay.cron_fault(cron text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
