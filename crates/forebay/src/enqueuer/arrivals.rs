@@ -97,14 +97,8 @@ impl Term {
 
         let (mut jobs, mut last, now) = (0, None, Instant::now());
         for (row, name) in rows.iter().zip(&names) {
-            let lane = LaneId {
-                priority: row.try_get("priority")?,
-                tenant: row.try_get::<&str, _>("tenant")?.into(),
-            };
-            let from = Position {
-                xid: row.try_get("xid")?,
-                id: row.try_get::<i64, _>("id")?.saturating_sub(1),
-            };
+            let lane = LaneId::from_row(row)?;
+            let from = Position { xid: row.try_get("xid")?, id: row.try_get("id")? }.just_before();
             let flow = &mut self.queues[self.places[name.as_str()]].flow;
             if flow.lanes.has_place_for(&lane) {
                 flow.arrive(&lane, from);

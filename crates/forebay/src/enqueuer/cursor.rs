@@ -16,6 +16,11 @@ impl Position {
     pub(super) fn before(xid: i64) -> Self {
         Self { xid, id: i64::MIN }
     }
+
+    /// Where a scan must start for this row to be its first.
+    pub(super) fn just_before(self) -> Self {
+        Self { id: self.id.saturating_sub(1), ..self }
+    }
 }
 
 pub(super) struct Cursor {

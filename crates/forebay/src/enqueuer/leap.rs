@@ -23,6 +23,8 @@ impl Term {
         if run < LONG_RUN || run < share.rows.len() {
             return Ok(());
         }
+        // Later transactions may be open unnoticed, and later rows may need restamping.
+        let last_xid = span.last_xid.min(progress.xmax - 1);
         let (queue, session) = (&mut self.queues[share.place], &mut self.lock.session);
         let leap = session
             .query(include_str!("sql/leap.sql"))
@@ -31,15 +33,12 @@ impl Term {
             .bind(&*share.lane.tenant)
             .bind(from.xid)
             .bind(from.id)
-            // Later transactions may be open unnoticed, and later rows may need restamping.
-            .bind(span.last_xid.min(progress.xmax - 1))
+            .bind(last_xid)
             .bind(&**key)
             .bind(MOST_IDS);
         progress.stopped_at = Some(match session.rows(leap).await?.first() {
-            Some(row) => {
-                Position { xid: row.try_get(0)?, id: row.try_get::<i64, _>(1)?.saturating_sub(1) }
-            }
-            None => Position { xid: span.last_xid.min(progress.xmax - 1), id: i64::MAX },
+            Some(row) => Position { xid: row.try_get(0)?, id: row.try_get(1)? }.just_before(),
+            None => Position { xid: last_xid, id: i64::MAX },
         });
         // The next scan need only be long enough to tell whether the run goes on.
         progress.others = LONG_RUN / 4;

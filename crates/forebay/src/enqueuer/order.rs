@@ -97,9 +97,7 @@ impl Term {
             let position = Position { xid: row.try_get(2)?, id: row.try_get(3)? };
             let head =
                 Candidate::new(row.try_get(1)?, position, Some(key.clone()), row.try_get(4)?);
-            let lane =
-                LaneId { priority: row.try_get(5)?, tenant: row.try_get::<&str, _>(6)?.into() };
-            heads.insert((*place, key.clone()), (lane, head));
+            heads.insert((*place, key.clone()), (LaneId::from_row(&row)?, head));
         }
         Ok(heads)
     }

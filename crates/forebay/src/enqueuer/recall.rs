@@ -157,11 +157,7 @@ impl Term {
         let query = session.query(include_str!("sql/withdraw.sql")).bind(seqs).bind(unread);
         for row in session.rows(query).await? {
             if row.try_get("is_back")? {
-                let lane = LaneId {
-                    priority: row.try_get("priority")?,
-                    tenant: row.try_get::<&str, _>("tenant")?.into(),
-                };
-                self.queues[place].flow.lanes.reopen(&lane);
+                self.queues[place].flow.lanes.reopen(&LaneId::from_row(&row)?);
             }
         }
         self.without_rows(seqs).await

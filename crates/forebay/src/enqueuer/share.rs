@@ -108,10 +108,7 @@ impl Share {
         let admitted = taken.iter().filter(|row| row.course == Course::Send).count();
         let has_more = taken.len() < scanned.len() || scanned.len() == span.rows;
         // Just before the next row, since a scan may have been rewound to before its span.
-        let before_next = || {
-            let next = scanned[0].position;
-            Position { id: next.id.saturating_sub(1), ..next }
-        };
+        let before_next = || scanned[0].position.just_before();
         Some(Progress {
             stopped_at: has_more.then(|| taken.last().map_or_else(before_next, |row| row.position)),
             xmax,

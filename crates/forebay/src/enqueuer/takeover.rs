@@ -133,7 +133,6 @@ async fn read_rules(session: &mut Session, queue: &mut Queue, revision: i64) -> 
         );
     }
     (queue.flow.flight.rules, queue.revision) = (rules, revision);
-    queue.flow.stir();
     if queue.flow.flight.has_rules() {
         queue.take_all_back();
     }

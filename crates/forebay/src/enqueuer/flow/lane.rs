@@ -3,8 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use sqlx::Row;
+use sqlx::postgres::PgRow;
+
 use crate::enqueuer::cursor::{Cursor, Position};
 use crate::enqueuer::queue::BATCH_JOBS;
+use crate::error::Result;
 
 /// How many jobs are taken of a lane whose backlog is not known.
 const FIRST_ASK: usize = 64;
@@ -19,6 +23,15 @@ pub(in crate::enqueuer) type Key = Arc<str>;
 pub(in crate::enqueuer) struct LaneId {
     pub(in crate::enqueuer) priority: i32,
     pub(in crate::enqueuer) tenant: Arc<str>,
+}
+
+impl LaneId {
+    pub(in crate::enqueuer) fn from_row(row: &PgRow) -> Result<Self> {
+        Ok(Self {
+            priority: row.try_get("priority")?,
+            tenant: row.try_get::<&str, _>("tenant")?.into(),
+        })
+    }
 }
 
 /// What is known of the rows ahead of a cursor.
@@ -100,7 +113,7 @@ impl Lane {
 
     /// What to read for this many jobs. The one row more shows whether there are more.
     pub(super) fn span(&self, jobs: usize) -> Option<Span> {
-        (jobs > 0 && self.has_rows()).then(|| Span {
+        self.has_rows().then(|| Span {
             after: self.front.unwrap_or(self.cursor.position()),
             last_xid: if self.front.is_some() { 0 } else { i64::MAX },
             rows: jobs + 1 + self.extra,
