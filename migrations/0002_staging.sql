@@ -60,8 +60,9 @@ BEGIN
                 WHEN num_nulls(NEW.queue, NEW.kind, NEW.payload, NEW.run_at, NEW.max_attempts) > 0
                     THEN 'queue, kind, payload, run_at and max_attempts must not be NULL'
                 WHEN NEW.options IS NOT NULL THEN 'options cannot be inserted; call the enqueue function'
-                ELSE forebay.fault(NEW.queue, NEW.kind, NEW.headers, NEW.run_at, NEW.max_attempts,
-                                   NEW.priority, NEW.tenant, NEW.order_key) END);
+                ELSE coalesce(forebay.fault(NEW.queue, NEW.kind, NEW.headers, NEW.run_at, NEW.max_attempts,
+                                            NEW.priority, NEW.tenant, NEW.order_key),
+                              forebay.ack_fault(NEW.queue, forebay.needs_ack(NEW.order_key, NULL))) END);
             NEW.payload_bytes := octet_length(NEW.payload::text);
             NEW.priority := coalesce(NEW.priority, 0);
             NEW.tenant := coalesce(NEW.tenant, '');

@@ -142,6 +142,9 @@ BEGIN
     DELETE FROM forebay.rate_marks
     WHERE ctid = ANY (ARRAY(SELECT ctid FROM forebay.rate_marks WHERE keep_until < now() LIMIT most));
 
+    DELETE FROM forebay.lease_workers WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM forebay.lease_workers WHERE seen_at < now() - interval '1 minute' LIMIT most FOR UPDATE SKIP LOCKED));
+
     WITH fresh AS (
         DELETE FROM forebay.completions
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM forebay.completions WHERE NOT is_sum LIMIT most * 20))

@@ -106,6 +106,9 @@ BEGIN
                                'debounce', nullif(debounce, false), 'private', nullif(private, false),
                                'track_for', forebay.seconds('track_for', track_for),
                                'expires_at', extract(epoch FROM expires_at))), '{}');
+    END IF;
+    IF num_nonnulls(order_key, options) > 0 THEN
+        PERFORM forebay.refuse(forebay.ack_fault(coalesce(queue, 'default'), forebay.needs_ack(order_key, options)));
         IF options ?| '{unique_key,track_for}' THEN
             SELECT * INTO id, duplicate FROM forebay.stage(
                 coalesce(queue, 'default'), kind, payload, headers, coalesce(run_at, statement_timestamp()),

@@ -63,7 +63,8 @@ BEGIN
         -- In seconds, as the enqueuer reads it. Intervals compare by other rules.
         WHEN extract(epoch FROM per) NOT BETWEEN 0.001 AND 31 * 86400
             THEN 'a rate''s period must be from 1 millisecond to 31 days'
-        WHEN per IS NOT NULL AND rate IS NULL THEN 'per needs a rate' END);
+        WHEN per IS NOT NULL AND rate IS NULL THEN 'per needs a rate'
+        WHEN concurrency IS NOT NULL THEN forebay.ack_fault(queue, 'a concurrency limit') END);
     PERFORM forebay.change_rule((queue, tenant, concurrency::integer, rate::integer,
                                  CASE WHEN rate IS NOT NULL THEN coalesce(per, '1 second') END, false), NULL);
 END $$;
@@ -132,7 +133,7 @@ BEGIN
         EXIT WHEN rule.scope = 'tenant';
     END LOOP;
     IF sent.jobs >= settings.window_jobs OR sent.bytes + octet_length(job.payload::text) > settings.window_bytes THEN
-        RETURN format('window: its queue''s window is full, with %s jobs in Redis', sent.jobs);
+        RETURN format('window: its queue''s window is full, with %s jobs in flight', sent.jobs);
     END IF;
     SELECT * INTO rule FROM forebay.flow_rules
     WHERE queue = job.queue AND (tenant = '' OR (job.tenant <> '' AND tenant IN ('*', job.tenant))) AND rate IS NOT NULL

@@ -49,7 +49,7 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
-    #[cfg(feature = "redis")]
+    #[cfg(feature = "runtime")]
     pub(crate) fn message(&self) -> &str {
         &self.message
     }

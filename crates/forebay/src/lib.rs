@@ -5,7 +5,7 @@
 //! - An [`Enqueuer`] moves committed jobs to Redis. Run `forebay enqueuer`, or embed one.
 //! - A [`Worker`] runs them, at least once each.
 //!
-//! An application that only enqueues can turn the default `redis` feature off.
+//! An application that only enqueues can turn the default `runtime` feature off.
 
 mod admin;
 mod client;
@@ -17,32 +17,39 @@ mod migrate;
 mod producer;
 mod schema;
 
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod attempts;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod backend;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod cron;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod enqueuer;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
+#[doc(hidden)]
+pub mod inspect;
+#[cfg(feature = "runtime")]
+mod list;
+#[cfg(feature = "runtime")]
 mod outage;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod process;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod reclaim;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod redis;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
+mod servers;
+#[cfg(feature = "runtime")]
 mod session;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod stream;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 mod worker;
 
 pub use admin::{
-    AttemptError, Cancellation, DeadFilter, DeadJob, FlowRule, JobState, JobStatus, KindPolicy,
-    Limits, QueueChange, QueueSettings, QueueStatus, Scope, Status,
+    AttemptError, Cancellation, DeadFilter, DeadJob, Delivery, FlowRule, JobState, JobStatus,
+    KindPolicy, Limits, QueueChange, QueueSettings, QueueStatus, Scope, Status,
 };
 pub use client::Client;
 pub use database::Database;
@@ -50,7 +57,7 @@ pub use error::{Error, ErrorKind};
 pub use job::{Backoff, Job, NewJob};
 pub use producer::{Enqueue, Enqueued};
 
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 pub use {
     backend::Backend,
     cron::{Missed, Schedule, ScheduleStatus},

@@ -18,6 +18,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0009_cron.sql"),
     include_str!("../migrations/0010_flow.sql"),
     include_str!("../migrations/0011_settle.sql"),
+    include_str!("../migrations/0012_leases.sql"),
 ];
 
 impl Client {

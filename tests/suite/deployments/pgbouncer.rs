@@ -56,7 +56,8 @@ async fn the_enqueuer_refuses_a_pooler_that_shares_sessions_and_says_why() {
         if settings.contains("round_robin") {
             // With both sessions open, two clients that take turns each keep their own.
             let open = async |_| {
-                let mut connection = backend.database().connect().await.unwrap();
+                let mut connection =
+                    forebay::Database::new(&pooler.url()).unwrap().connect().await.unwrap();
                 sqlx::raw_sql("BEGIN").execute(&mut connection).await.unwrap();
                 connection
             };

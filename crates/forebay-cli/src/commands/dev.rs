@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use forebay::Database;
 use forebay_local::{Postgres, Redis};
 use serde::Serialize;
 use tokio::task::spawn_blocking;
@@ -47,7 +48,7 @@ pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken
     // The mode is spelled out because PGSSLMODE may be set for the user's own server.
     let database_url = format!("{}?sslmode=disable", urls.database_url);
     let backend = settings.backend_at(&database_url, &urls.redis_url)?;
-    migrate::apply(backend.database()).await?;
+    migrate::apply(&Database::new(&database_url)?.schema(settings.client()?.schema())?).await?;
     backend.check().await?;
     args.format.print(urls, welcome)?;
 

@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use forebay::{Backend, Client, Database};
+use forebay::{Backend, Client, Database, Delivery};
 use tracing::level_filters::LevelFilter;
 
 use crate::exit::usage;
@@ -16,13 +16,14 @@ use crate::exit::usage;
 const DEFAULT_LISTEN: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9464);
 
 /// Each setting's name, as a flag and in the file, and its variables in order of precedence.
-const SETTINGS: [(&str, &[&str]); 6] = [
+const SETTINGS: [(&str, &[&str]); 7] = [
     ("database-url", &["FOREBAY_DATABASE_URL", "DATABASE_URL"]),
     ("redis-url", &["FOREBAY_REDIS_URL", "REDIS_URL"]),
     ("schema", &["FOREBAY_SCHEMA"]),
     ("prefix", &["FOREBAY_PREFIX"]),
     ("log-level", &["FOREBAY_LOG_LEVEL"]),
     ("listen", &["FOREBAY_LISTEN"]),
+    ("delivery", &["FOREBAY_DELIVERY"]),
 ];
 
 // Plain strings, with no `env`: clap prints the values that it refuses, and those of variables.
@@ -112,10 +113,16 @@ impl Settings {
         Ok(database.schema(self.client()?.schema())?)
     }
 
+    /// Without a Redis URL it serves only queues whose delivery is `postgres`.
     pub(crate) fn backend(&self) -> Result<Backend> {
         let database = self.database()?;
-        let backend = self.get("redis-url", |url| Ok(Backend::redis(database, url)?))?;
-        self.prefixed(backend.ok_or_else(|| no_url("Redis", "REDIS_URL", "redis-url"))?)
+        let backend = self.get("redis-url", |url| Ok(Backend::redis(database.clone(), url)?))?;
+        self.prefixed(backend.unwrap_or_else(|| Backend::postgres(database)))
+    }
+
+    /// The delivery of new queues, unless the enqueuer's flag says otherwise.
+    pub(crate) fn delivery(&self) -> Result<Option<Delivery>> {
+        self.get("delivery", |text| Ok(text.parse()?))
     }
 
     /// A backend with the configured schema and prefix, on other servers than the configured ones.

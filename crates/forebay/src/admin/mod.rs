@@ -2,6 +2,7 @@
 
 mod cancel;
 mod dead;
+mod delivery;
 mod flow;
 mod history;
 mod job;
@@ -11,9 +12,10 @@ mod status;
 
 pub use cancel::Cancellation;
 pub use dead::{DeadFilter, DeadJob};
+pub use delivery::Delivery;
 pub use flow::{FlowRule, Limits, Scope};
 pub use history::AttemptError;
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 pub(crate) use history::unix_time;
 pub use job::{JobState, JobStatus};
 pub use kind::KindPolicy;

@@ -5,17 +5,20 @@ use std::time::Duration;
 use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, Row};
 
+use super::Delivery;
 use crate::client::Client;
 use crate::error::Result;
 use crate::limits;
 
 /// The settings in force for a queue.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub struct QueueSettings {
     lease: Duration,
     window: u64,
     window_bytes: u64,
     dead_blocks_key: bool,
+    delivery: Delivery,
+    list_key: Option<String>,
 }
 
 impl QueueSettings {
@@ -25,6 +28,8 @@ impl QueueSettings {
             window: row.try_get::<i32, _>("window_jobs")?.unsigned_abs().into(),
             window_bytes: row.try_get::<i64, _>("window_bytes")?.unsigned_abs(),
             dead_blocks_key: row.try_get("dead_blocks_key")?,
+            delivery: row.try_get::<&str, _>("delivery")?.parse()?,
+            list_key: row.try_get("list_key")?,
         })
     }
 
@@ -33,12 +38,12 @@ impl QueueSettings {
         self.lease
     }
 
-    /// The most jobs that Redis holds for this queue.
+    /// The most jobs that are in flight, or wait in its list.
     pub fn window(&self) -> u64 {
         self.window
     }
 
-    /// The most bytes of payload and headers that Redis holds for this queue.
+    /// The most bytes of payload and headers that are in flight.
     pub fn window_bytes(&self) -> u64 {
         self.window_bytes
     }
@@ -46,6 +51,16 @@ impl QueueSettings {
     /// Whether a dead job holds up the later jobs of its order key until it is retried or removed.
     pub fn dead_blocks_key(&self) -> bool {
         self.dead_blocks_key
+    }
+
+    /// How its jobs reach their workers.
+    pub fn delivery(&self) -> Delivery {
+        self.delivery
+    }
+
+    /// The Redis list that its jobs are handed off to, if that is not the usual one.
+    pub fn list_key(&self) -> Option<&str> {
+        self.list_key.as_deref()
     }
 }
 
@@ -57,6 +72,8 @@ pub struct QueueChange {
     window: Option<u64>,
     window_bytes: Option<u64>,
     dead_blocks_key: Option<bool>,
+    delivery: Option<Delivery>,
+    list_key: Option<String>,
 }
 
 impl QueueChange {
@@ -84,6 +101,16 @@ impl QueueChange {
     pub fn dead_blocks_key(self, blocks: bool) -> Self {
         Self { dead_blocks_key: Some(blocks), ..self }
     }
+
+    /// Switches to this delivery, under load if need be. Running jobs first get a lease's time to end.
+    pub fn delivery(self, delivery: Delivery) -> Self {
+        Self { delivery: Some(delivery), ..self }
+    }
+
+    /// Hands jobs off to the Redis list of this name. Give the [`delivery`](Self::delivery) too.
+    pub fn list_key(self, key: impl Into<String>) -> Self {
+        Self { list_key: Some(key.into()), ..self }
+    }
 }
 
 impl Client {
@@ -98,16 +125,20 @@ impl Client {
         limits::check_queue(queue)?;
         // Saturating, so that the function's own check gives the message.
         let bigint = |n: u64| i64::try_from(n).unwrap_or(i64::MAX);
-        sqlx::query(
-            self.schema.sql("SELECT forebay.set_queue($1, make_interval(secs => $2), $3, $4, $5)"),
-        )
-        .bind(queue)
-        .bind(change.lease.map(|lease| lease.as_secs_f64().min(1e9)))
-        .bind(change.window.map(bigint))
-        .bind(change.window_bytes.map(bigint))
-        .bind(change.dead_blocks_key)
-        .execute(&mut *connection)
-        .await?;
+        if change.list_key.as_ref().is_some_and(|key| key.contains('\0')) {
+            return Err(crate::Error::invalid("list_key must not contain NUL"));
+        }
+        let set = "SELECT forebay.set_queue($1, make_interval(secs => $2), $3, $4, $5, $6, $7)";
+        sqlx::query(self.schema.sql(set))
+            .bind(queue)
+            .bind(change.lease.map(|lease| lease.as_secs_f64().min(1e9)))
+            .bind(change.window.map(bigint))
+            .bind(change.window_bytes.map(bigint))
+            .bind(change.dead_blocks_key)
+            .bind(change.delivery.map(Delivery::name))
+            .bind(change.list_key)
+            .execute(&mut *connection)
+            .await?;
         let settings = self.queue_settings(connection, queue).await?;
         Ok(settings.ok_or(sqlx::Error::RowNotFound)?)
     }

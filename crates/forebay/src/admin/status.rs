@@ -27,21 +27,21 @@ impl Status {
 }
 
 /// One queue's jobs, counted in a single snapshot.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct QueueStatus {
-    name: String,
-    staged: u64,
-    scheduled: u64,
-    in_flight: u64,
-    dead: u64,
-    completed: u64,
-    oldest_age: Option<Duration>,
-    #[cfg(feature = "redis")]
+    pub(crate) name: String,
+    pub(crate) staged: u64,
+    pub(crate) scheduled: u64,
+    pub(crate) in_flight: u64,
+    pub(crate) dead: u64,
+    pub(crate) completed: u64,
+    pub(crate) oldest_age: Option<Duration>,
+    #[cfg(feature = "runtime")]
     pub(crate) first: First,
 }
 
 /// The first waiting rows of each sort, which show the enqueuer what its cursors have passed over.
-#[cfg(feature = "redis")]
+#[cfg(feature = "runtime")]
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct First {
     /// Of the jobs with neither a priority, a tenant nor an order key.
@@ -70,7 +70,7 @@ impl QueueStatus {
         self.scheduled
     }
 
-    /// Jobs that are in Redis: running, or waiting for a worker.
+    /// Jobs that are running, or waiting for a worker.
     pub fn in_flight(&self) -> u64 {
         self.in_flight
     }
@@ -119,7 +119,7 @@ impl Client {
                     completed: count("completed")?,
                     // Negative, and so none, if the earliest job is not yet due.
                     oldest_age: age.and_then(|age| Duration::try_from_secs_f64(age).ok()),
-                    #[cfg(feature = "redis")]
+                    #[cfg(feature = "runtime")]
                     first: First {
                         plain_xid: row.try_get("plain_xid")?,
                         laned_xid: row.try_get("laned_xid")?,

@@ -36,7 +36,7 @@ impl Health {
         self.0.lock().leader
     }
 
-    /// Whether it reaches both servers, and if not, why. A standby is ready too.
+    /// Whether it reaches its servers, and if not, why. A standby is ready too.
     pub fn ready(&self) -> Result<(), String> {
         let state = self.0.lock();
         state.postgres.clone().and(state.redis.clone())
@@ -67,7 +67,11 @@ impl Health {
     }
 
     /// Pings, since a standby or an idle leader would otherwise not notice an outage.
-    pub(super) async fn watch_redis(&self, redis: Redis) -> Infallible {
+    pub(super) async fn watch_redis(&self, redis: Option<Redis>) -> Infallible {
+        let Some(redis) = redis else {
+            self.0.lock().redis = Ok(());
+            return std::future::pending().await;
+        };
         let outage = Outage::of("redis");
         loop {
             let result = redis.ping().await;
@@ -81,9 +85,10 @@ impl Health {
                 Ok(()) => {
                     outage.over();
                     // An error here only means that INFO is not allowed.
-                    if let Ok(Some(policy)) = redis.evicting_policy().await {
+                    let nodes = redis.nodes().await.unwrap_or_default();
+                    if let Some(node) = nodes.iter().find(|node| node.may_evict()) {
                         tracing::warn!(
-                            policy,
+                            policy = node.policy,
                             "Redis may evict streams, and jobs would run twice; use noeviction"
                         );
                     }

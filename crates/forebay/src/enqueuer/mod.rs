@@ -73,7 +73,7 @@ impl Enqueuer {
         let _stopped = self.health.until_dropped();
         tokio::select! {
             result = self.serve() => result,
-            never = self.health.watch_redis(self.backend.connect()) => match never {},
+            never = self.health.watch_redis(self.backend.0.redis()) => match never {},
             _ = shutdown => Ok(()),
         }
     }
@@ -102,7 +102,7 @@ impl Enqueuer {
 
     /// One connection's life. `working` is called each time that Postgres has answered well.
     async fn stand_and_lead(&self, mut working: impl FnMut()) -> Result<std::convert::Infallible> {
-        let mut candidate = lead::Candidate::connect(self.backend.database()).await?;
+        let mut candidate = lead::Candidate::connect(&self.backend.0.database).await?;
         let lock = loop {
             match candidate.stand().await? {
                 Ok(lock) => break lock,
@@ -113,7 +113,7 @@ impl Enqueuer {
             tokio::time::sleep(lead::STAND_EVERY).await;
         };
         self.health.set_leader(true);
-        let mut term = term::Term::new(&self.backend, lock, self.health.clone());
+        let mut term = term::Term::new(&self.backend.0, lock, self.health.clone());
         loop {
             term.turn().await?;
             working();

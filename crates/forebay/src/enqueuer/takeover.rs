@@ -93,7 +93,7 @@ impl Term {
             let queue = match self.places.get(name) {
                 Some(&place) => &mut self.queues[place],
                 None => {
-                    let mut queue = Queue::new(self.backend.stream(name), settings, epoch);
+                    let mut queue = Queue::new(self.servers.stream(name), settings.clone(), epoch);
                     read_rules(&mut self.lock.session, &mut queue, revision).await?;
                     read_marks(&mut self.lock.session, &mut queue).await?;
                     self.places.insert(queue.stream.queue.clone(), self.queues.len());
@@ -105,7 +105,8 @@ impl Term {
             queue.flow.flight.tidy(Instant::now());
             queue.flow.lanes.tidy();
             queue.flow.stir();
-            if std::mem::replace(&mut queue.settings, settings).lease() != settings.lease() {
+            if std::mem::replace(&mut queue.settings, settings.clone()).lease() != settings.lease()
+            {
                 queue.feed.look_now();
             }
             // After a failover, a failed job's row may be back in flight though its entry is

@@ -18,11 +18,11 @@ use super::queue::{Queue, Timeouts};
 use super::recall::Recalls;
 use super::schedule::Schedule;
 use crate::attempts::Attempts;
-use crate::backend::Backend;
 use crate::error::Result;
 use crate::outage::Outage;
 use crate::reclaim::reclaim;
 use crate::redis::Redis;
+use crate::servers::Servers;
 use crate::session::UNIQUE_VIOLATION;
 use crate::stream::{Broken, Checked};
 
@@ -36,7 +36,7 @@ const PRUNE_ROWS: i32 = 1000;
 const BATCH_MEMORY: usize = 8 << 20;
 
 pub(super) struct Term {
-    pub(super) backend: Backend,
+    pub(super) servers: Servers,
     pub(super) lock: Lock,
     health: Health,
     pub(super) doorbell: Doorbell,
@@ -75,17 +75,17 @@ enum Finished {
 }
 
 impl Term {
-    pub(super) fn new(backend: &Backend, lock: Lock, health: Health) -> Self {
+    pub(super) fn new(servers: &Servers, lock: Lock, health: Health) -> Self {
         Self {
-            backend: backend.clone(),
+            servers: servers.clone(),
             lock,
             health,
-            doorbell: Doorbell::new(backend.database()),
+            doorbell: Doorbell::new(&servers.database),
             schedule: Schedule::new(),
             arrivals: Arrivals::new(),
             recalls: Recalls::new(),
             timeouts: Timeouts::new(),
-            census: Census::new(backend.database().clone()),
+            census: Census::new(servers.database.clone()),
             queues: Vec::new(),
             places: BTreeMap::new(),
             served: 0,
@@ -97,9 +97,9 @@ impl Term {
             has_twins: false,
             refresh_at: Instant::now(),
             prune_at: Instant::now(),
-            redis: backend.connect(),
+            redis: servers.redis().expect("a Redis"),
             redis_outage: Outage::of("redis"),
-            attempts: Arc::new(Attempts::new(backend.database().clone())),
+            attempts: Arc::new(Attempts::new(servers.database.clone())),
             tasks: JoinSet::new(),
         }
     }

@@ -4,6 +4,7 @@
 mod cluster;
 mod connection;
 mod deployment;
+mod node;
 mod reply;
 mod sentinel;
 
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::{join_all, select_ok};
+use futures_util::future::{select_ok, try_join_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
@@ -22,6 +23,7 @@ use cluster::Redirect;
 use connection::Connection;
 pub(crate) use deployment::Deployment;
 use deployment::{Address, Topology};
+pub use node::RedisNode;
 pub(crate) use reply::Reply;
 
 /// How long a call may take, connecting included, before its link is taken for dead.
@@ -74,19 +76,15 @@ impl Redis {
         answered
     }
 
-    /// The memory policy of any primary that may evict keys that have no expiry.
-    pub(crate) async fn evicting_policy(&self) -> Result<Option<String>> {
+    /// What each primary says of itself.
+    pub(crate) async fn nodes(&self) -> Result<Vec<RedisNode>> {
         let deadline = Instant::now() + LIMIT;
-        let policy = async |node| {
+        let ask = async |node: Address| {
             // INFO, because hosted servers often disable CONFIG.
-            let info = self.send(&node, "INFO", vec!["memory".into()], deadline).await;
-            let info = info.and_then(Reply::text).ok()?;
-            let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
-            let policy = field("maxmemory_policy:")?;
-            (field("maxmemory:")? != "0" && policy.starts_with("allkeys")).then(|| policy.into())
+            let info = self.send(&node, "INFO", Vec::new(), deadline).await?.text()?;
+            Ok(RedisNode::parse(node.to_string(), &info))
         };
-        let policies = join_all(self.primaries(deadline).await?.into_iter().map(policy)).await;
-        Ok(policies.into_iter().flatten().next())
+        try_join_all(self.primaries(deadline).await?.into_iter().map(ask)).await
     }
 
     async fn primaries(&self, deadline: Instant) -> Result<Vec<Address>> {

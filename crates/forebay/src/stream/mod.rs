@@ -3,6 +3,7 @@
 mod consume;
 mod entry;
 mod feed;
+mod observe;
 
 use std::sync::Arc;
 

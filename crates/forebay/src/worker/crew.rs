@@ -69,19 +69,21 @@ impl Crew {
         tracing::info!(consumer, ?queues, concurrency, "worker started");
         let shared = Arc::new(Shared {
             consumer: consumer.into(),
-            redis: backend.connect(),
-            attempts: Attempts::new(backend.database().clone()),
-            records: Records::new(backend.database()),
+            redis: backend.0.redis().expect("a Redis"),
+            attempts: Attempts::new(backend.0.database.clone()),
+            records: Records::new(&backend.0.database),
             redis_outage: Outage::of("redis"),
             postgres_outage: Outage::of("postgres"),
         });
         let shard = |queues: &[&str]| {
-            let streams = queues.iter().map(|queue| backend.stream(queue)).collect();
+            let streams = queues.iter().map(|queue| backend.0.stream(queue)).collect();
             Arc::new(Shard { streams, leases: Leases::default(), shared: shared.clone() })
         };
-        let shards: Vec<_> =
-            queues.chunks(if backend.is_cluster() { 1 } else { queues.len() }).map(shard).collect();
-        let _heartbeat = heartbeat::start(shards.clone(), backend.connect())?;
+        let shards: Vec<_> = queues
+            .chunks(if backend.0.is_cluster() { 1 } else { queues.len() })
+            .map(shard)
+            .collect();
+        let _heartbeat = heartbeat::start(shards.clone(), backend.0.redis().expect("a Redis"))?;
 
         let runner = Arc::new(Runner { state, handlers, hooks, timeout });
         let (slots, stop_fetching) =
@@ -91,7 +93,7 @@ impl Crew {
             let fetcher = Fetcher::new(
                 shard.clone(),
                 runner.clone(),
-                backend.connect(),
+                backend.0.redis().expect("a Redis"),
                 slots.clone(),
                 shards.len() == 1,
                 turns.as_ref().map(|turns| turns.seat(place)),

@@ -187,7 +187,7 @@ impl<S: Send + Sync + 'static> Worker<S> {
         let queues = self.checked_queues()?;
         let mut shutdown = std::pin::pin!(shutdown);
         tokio::select! {
-            checked = self.backend.check_schema() => match checked {
+            checked = self.backend.0.check_schema() => match checked {
                 Err(error) if error.kind() == ErrorKind::Setup => return Err(error),
                 // Jobs that succeed need no Postgres, so work starts without it.
                 _ => {}

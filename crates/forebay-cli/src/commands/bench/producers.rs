@@ -68,8 +68,7 @@ pub(super) async fn run(
     scratch: &Scratch,
 ) -> Result<()> {
     sqlx::raw_sql(scratch.sql(PLAIN_TABLE)).execute(&scratch.pool).await?;
-    let mut connections =
-        try_join_all((0..producers).map(|_| scratch.backend.database().connect())).await?;
+    let mut connections = try_join_all((0..producers).map(|_| scratch.database.connect())).await?;
     let spec = WorkerSpec {
         jobs: MOST_JOBS,
         queues: load.queues,

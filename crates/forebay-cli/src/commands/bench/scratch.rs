@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use forebay::{Backend, Client};
+use forebay::inspect::Inspector;
+use forebay::{Backend, Client, Database};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, PgConnection, PgPool};
 
@@ -13,7 +14,8 @@ use crate::settings::Settings;
 const SETTLE_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Scratch {
-    pub(super) backend: Backend,
+    backend: Backend,
+    pub(super) database: Database,
     pub(super) pool: PgPool,
     /// The settings of the child processes.
     pub(super) variables: Vec<(&'static str, String)>,
@@ -24,11 +26,11 @@ impl Scratch {
         let name = format!("forebay_bench_{:08x}", fastrand::u32(..));
         let settings = settings.in_installation(&name);
         let backend = settings.backend()?;
-        let database = backend.database();
+        let database = settings.database()?;
         database.client().migrate(&mut database.connect().await?).await?;
         let pool = PgPoolOptions::new().max_connections(10).test_before_acquire(false);
         let pool = pool.connect_lazy_with(database.connect_options().clone());
-        let scratch = Self { backend, pool, variables: settings.variables() };
+        let scratch = Self { backend, database, pool, variables: settings.variables() };
         if let Err(error) = scratch.backend.check().await {
             scratch.remove().await?;
             return Err(error.into());
@@ -37,7 +39,7 @@ impl Scratch {
     }
 
     pub(super) fn client(&self) -> &Client {
-        self.backend.database().client()
+        self.database.client()
     }
 
     pub(super) fn sql(&self, text: &str) -> AssertSqlSafe<String> {
@@ -56,7 +58,7 @@ impl Scratch {
 
     /// While this connection lives, Postgres keeps every deleted row.
     pub(super) async fn hold_snapshot(&self) -> Result<PgConnection> {
-        let mut connection = self.backend.database().connect().await?;
+        let mut connection = self.database.connect().await?;
         let hold = "SET idle_in_transaction_session_timeout = 0; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM pg_class LIMIT 1";
         sqlx::raw_sql(hold).execute(&mut connection).await?;
         Ok(connection)
@@ -98,7 +100,7 @@ impl Scratch {
     pub(super) async fn remove(self) -> Result<()> {
         let schema = self.client().schema().to_owned();
         self.pool.close().await;
-        self.backend
+        Inspector::new(&self.backend)?
             .destroy()
             .await
             .with_context(|| format!("schema {schema} and its keys may be left behind"))

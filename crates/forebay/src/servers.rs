@@ -1,0 +1,63 @@
+//! A backend's Postgres, and its Redis if it has one.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::database::Database;
+use crate::error::Result;
+use crate::redis::{Deployment, Redis};
+use crate::session::within;
+use crate::stream::Stream;
+
+#[derive(Clone)]
+pub(crate) struct Servers {
+    pub(crate) database: Database,
+    deployment: Option<Arc<Deployment>>,
+    /// The start of every Redis key.
+    pub(crate) prefix: String,
+}
+
+impl Servers {
+    pub(crate) fn new(database: Database, deployment: Option<Deployment>) -> Self {
+        let prefix = database.client().schema().to_owned();
+        Self { database, deployment: deployment.map(Arc::new), prefix }
+    }
+
+    pub(crate) async fn check(&self) -> Result<()> {
+        self.check_schema().await?;
+        match self.redis() {
+            Some(redis) => redis.ping().await,
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) async fn check_schema(&self) -> Result<()> {
+        let mut connection = self.database.connect().await?;
+        within(Duration::from_secs(4), self.database.client().check_schema(&mut connection)).await
+    }
+
+    /// A Redis client with connections of its own, opened on first use.
+    pub(crate) fn redis(&self) -> Option<Redis> {
+        self.deployment.clone().map(Redis::new)
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.deployment.as_ref().is_some_and(|deployment| deployment.is_cluster())
+    }
+
+    pub(crate) fn stream(&self, queue: &str) -> Stream {
+        Stream::new(&self.prefix, queue)
+    }
+}
+
+// By hand, to keep Redis's password out of logs.
+impl fmt::Debug for Servers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Servers")
+            .field("database", &self.database)
+            .field("has_redis", &self.deployment.is_some())
+            .field("prefix", &self.prefix)
+            .finish()
+    }
+}
