@@ -9,6 +9,7 @@ mod output;
 mod program;
 mod settings;
 mod signals;
+mod text;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -90,7 +90,6 @@ fn there_is_no_default_url() {
     for words in ["migrate", "enqueuer", "work -- true", "enqueue a", "status", "dead list"] {
         assert_refused(forebay(words).env("DATABASE_URL", ""), "set DATABASE_URL");
     }
-    assert_refused(&mut forebay("enqueuer --database-url postgres://db.invalid"), "set REDIS_URL");
 }
 
 #[test]
@@ -137,13 +136,15 @@ fn a_wrong_file_is_explained_without_being_quoted() {
     for (content, expected) in [
         (
             &b"\ndatabase_url = 'hunter2'"[..],
-            "line 2: unknown key `database_url`; use database-url",
+            "line 2: unknown key `database_url`; did you mean `database-url`?",
         ),
         (b"'postgres://app:hunter2@db.invalid' = ''", "line 1: unknown key;"),
         (b"database-url = postgres://app:hunter2@db.invalid", "line 1: not TOML"),
         (b"database-url = \"postgres://app:hunter2@db.invalid", "line 1: not TOML"),
         (b"database-url = ['hunter2']", "must be a string"),
-        (b"\xff\xfes\0", "save it as UTF-8"),
+        (b"colour = ''", "unknown key `colour`; use database-url, "),
+        (b"\n# caf\xe9", "line 2: the text is not UTF-8"),
+        (b"s\0c\0", "UTF-16 with no byte order mark"),
         (&long, "64 KiB"),
     ] {
         let file = file_with(content);

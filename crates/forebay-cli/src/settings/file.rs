@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, Read};
 use std::path::Path;
 
 use anyhow::Result;
@@ -10,6 +10,7 @@ use toml::de::DeTable;
 
 use super::{SETTINGS, Value};
 use crate::exit::usage;
+use crate::text::{decode, nearest};
 
 const LARGEST_FILE: u64 = 64 << 10;
 
@@ -27,8 +28,7 @@ pub(super) fn read(path: &Path) -> Result<BTreeMap<&'static str, Value>> {
     for (key, value) in table.get_ref() {
         let origin = place(key.span().start);
         let Some(&(name, _)) = SETTINGS.iter().find(|(name, _)| name == key.get_ref()) else {
-            let known = SETTINGS.map(|(name, _)| name).join(", ");
-            return Err(usage(format!("{origin}: {}; use {known}", unknown(key.get_ref()))));
+            return Err(usage(format!("{origin}: {}", unknown(key.get_ref()))));
         };
         let Some(text) = value.get_ref().as_str() else {
             return Err(usage(format!("{origin}: {name} must be a string; put it in quotes")));
@@ -47,12 +47,22 @@ fn read_text(path: &Path) -> Result<String> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(wrong("is larger than 64 KiB; correct its path"));
     }
-    let text = String::from_utf8(bytes).map_err(|_| wrong("is not UTF-8; save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    let mut text = String::new();
+    for (line, number) in decode(&bytes[..]).lines().zip(1..) {
+        text +=
+            &line.map_err(|error| usage(format!("{}, line {number}: {error}", path.display())))?;
+        text.push('\n');
+    }
+    Ok(text)
 }
 
 /// A quoted key can be anything, even a URL, so only one that looks like a name is shown.
 fn unknown(key: &str) -> String {
     let is_name = key.len() <= 40 && key.chars().all(|c| c.is_alphabetic() || "-_".contains(c));
-    if is_name { format!("unknown key `{key}`") } else { "unknown key".into() }
+    let unknown = if is_name { format!("unknown key `{key}`") } else { "unknown key".into() };
+    let names = SETTINGS.map(|(name, _)| name);
+    match nearest(key, names) {
+        Some(name) => format!("{unknown}; did you mean `{name}`?"),
+        None => format!("{unknown}; use {}", names.join(", ")),
+    }
 }
