@@ -7,6 +7,7 @@ mod http;
 mod logging;
 mod output;
 mod program;
+mod queries;
 mod settings;
 mod signals;
 mod text;

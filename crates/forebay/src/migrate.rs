@@ -19,6 +19,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0010_flow.sql"),
     include_str!("../migrations/0011_settle.sql"),
     include_str!("../migrations/0012_leases.sql"),
+    include_str!("../migrations/0013_mend.sql"),
 ];
 
 impl Client {
