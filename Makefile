@@ -20,6 +20,29 @@ demo:
 	@scripts/install-missing.sh cc postgres redis
 	cargo run -p forebay-demo
 
+# What the examples in other languages need. Each is installed again when its list changes.
+VENV := examples/python/.venv
+NODE_MODULES := examples/node/node_modules
+
+$(VENV)/requirements.txt $(VENV)/requirements-lint.txt: $(VENV)/%: examples/python/%
+	@scripts/install-missing.sh python
+	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	cp $< $@
+
+$(NODE_MODULES): examples/node/package.json
+	@scripts/install-missing.sh node
+	cd examples/node && npm install
+	touch $@
+
+.PHONY: lint-languages
+test: $(VENV)/requirements.txt $(NODE_MODULES)
+lint: lint-languages
+lint-languages: $(VENV)/requirements.txt $(VENV)/requirements-lint.txt $(NODE_MODULES)
+	cd examples/python && .venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/mypy --strict .
+	$(NODE_MODULES)/.bin/tsc --project examples/node
+	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings examples/node/*.js
+
 # The tests run the forebay command, which `cargo test` alone does not build.
 test:
 	@scripts/install-missing.sh cc postgres redis pgbouncer openssl

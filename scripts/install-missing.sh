@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs those of the named tools that this machine lacks, by apt or Homebrew.
 #
-#   scripts/install-missing.sh cc make node openssl pgbouncer postgres redis shellcheck
+#   scripts/install-missing.sh cc make node openssl pgbouncer postgres python redis rubocop shellcheck sidekiq
 #
 # Forebay starts its own servers, so only the programs are wanted: new services are left stopped
 # and disabled, and existing ones are not restarted.
@@ -43,8 +43,11 @@ is_installed() {
             { has redis-cli || has valkey-cli; }
         ;;
     node) has node && has npm ;;
+    python) has python3 && python3 -c 'import ensurepip' 2>/dev/null ;;
+    rubocop) has rubocop ;;
+    sidekiq) has sidekiq && gem list --installed --exact activejob >/dev/null ;;
     cc | make | openssl | pgbouncer | shellcheck) has "$1" ;;
-    *) fail "unknown tool '$1'; choose from cc make node openssl pgbouncer postgres redis shellcheck" ;;
+    *) fail "unknown tool '$1'; choose from cc make node openssl pgbouncer postgres python redis rubocop shellcheck sidekiq" ;;
     esac
 }
 
@@ -55,6 +58,8 @@ install_by_apt() {
         cc) packages+=(gcc libc6-dev) ;;
         node) packages+=(nodejs npm) ;;
         postgres) packages+=(postgresql) ;;
+        python) packages+=(python3-venv) ;;
+        sidekiq) packages+=(ruby-sidekiq ruby-activejob) ;;
         redis) packages+=(redis-server redis-tools) ;;
         *) packages+=("$tool") ;;
         esac
@@ -116,6 +121,7 @@ install_by_brew() {
     for tool in "$@"; do
         case $tool in
         cc | make) fail "$tool is missing; install the compiler tools (xcode-select --install)" ;;
+        rubocop | sidekiq) fail "$tool is missing; run: gem install rubocop sidekiq activejob" ;;
         postgres) formulas+=(postgresql@17) ;;
         *) formulas+=("$tool") ;;
         esac

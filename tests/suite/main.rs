@@ -7,6 +7,7 @@ mod deployments;
 mod faults;
 mod flow;
 mod harness;
+mod languages;
 mod lifecycle;
 mod manual;
 mod migrations;
