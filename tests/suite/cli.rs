@@ -3,9 +3,11 @@
 mod admin;
 mod cron;
 mod dev;
+mod doctor;
 mod enqueuer;
 mod flow;
 mod job;
+mod upgrades;
 mod work;
 
 use std::process::{Command, Output};

@@ -3,20 +3,23 @@
 use std::time::{Duration, SystemTime};
 
 use forebay::NewJob;
-use forebay_tests::process::Process;
+use forebay_tests::process::{Process, forebay_bin};
 use forebay_tests::puppet::Tally;
 use forebay_tests::rig::Rig;
 use forebay_tests::servers::{private_postgres, private_redis, scratch_dir};
 use forebay_tests::wait::eventually;
 
 #[tokio::test]
-async fn a_million_jobs_from_one_insert_run_once_each_through_two_processes() {
+async fn a_million_jobs_from_one_insert_run_once_each_under_an_old_snapshot() {
     const JOBS: i64 = 1_000_000;
     let (postgres, redis, dir) =
         (private_postgres(&[("autovacuum", "off")]), private_redis(&[]), scratch_dir());
     let rig = Rig::on(&postgres.url(), &redis.url()).await;
     // The statistics say, and go on saying, that the tables are empty.
     rig.execute("VACUUM ANALYZE").await;
+    let mut old = rig.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+    let pid: i32 =
+        sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut *old).await.unwrap();
     let _enqueuer = rig.enqueuer();
     let files = ["a", "b"].map(|name| dir.path().join(name));
     let start = |file| {
@@ -30,6 +33,11 @@ async fn a_million_jobs_from_one_insert_run_once_each_through_two_processes() {
         eventually("another tenth to be moved", async || rig.value::<bool>(&progress).await).await;
     }
     rig.until_drained().await;
+    let doctor = Process::spawn(rig.command(forebay_bin()).args(["doctor", "--old-after", "1ms"]));
+    doctor.line(&format!("the transaction of pid {pid} ")).await;
+    doctor.line("staged_jobs has about").await;
+    assert!(doctor.wait().await.success(), "warnings are no fault");
+
     let mut ran = Vec::new();
     for (worker, file) in workers.iter().zip(files) {
         worker.terminate();

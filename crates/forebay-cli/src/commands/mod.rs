@@ -1,9 +1,11 @@
 //! The subcommands, one to a file.
 
 mod bench;
+mod completions;
 mod cron;
 mod dead;
 mod dev;
+mod doctor;
 mod enqueue;
 mod enqueuer;
 mod job;
@@ -46,11 +48,15 @@ pub(crate) enum Command {
     /// List and retry jobs that failed for good
     #[command(subcommand)]
     Dead(dead::Command),
+    /// Look for what keeps jobs from running, and say how to mend it
+    Doctor(doctor::Args),
     /// Run a private Postgres, Redis and enqueuer, for development
     Dev(dev::Args),
     /// Measure your servers, in a scratch schema that is removed afterwards
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -71,6 +77,8 @@ impl Command {
             Self::Kind(command) => kind::run(command, settings).await,
             Self::Cron(command) => cron::run(command, settings).await,
             Self::Dead(command) => dead::run(command, settings).await,
+            Self::Doctor(args) => doctor::run(args, settings).await,
+            Self::Completions(args) => completions::run(&args),
             Self::Enqueuer(args) => stoppable(|stop| enqueuer::run(args, settings, stop)).await,
             Self::Work(args) => stoppable(|stop| work::run(args, settings, stop)).await,
             Self::Dev(args) => stoppable(|stop| dev::run(args, settings, stop)).await,

@@ -5,11 +5,12 @@
 
 use std::time::Duration;
 
-use sqlx::{PgConnection, Row};
+use sqlx::Row;
 use tokio::time::Instant;
 
 use crate::database::Database;
 use crate::error::{Error, ErrorKind, Result};
+use crate::inspect::probe::finds_transaction_pooler;
 use crate::session::{
     DEADLOCK, LOCK_TIMEOUT, STATEMENT_TIMEOUT, Session, UNIQUE_VIOLATION, within,
 };
@@ -20,7 +21,6 @@ const WRITABLE_EVERY: Duration = Duration::from_secs(1);
 /// In failed turns, of which a lock makes four a second.
 const WARN_AFTER: u32 = 8;
 const WARN_EVERY: u32 = 120;
-const POOLER_ROUNDS: usize = 3;
 
 /// The server cancels a statement after this long, so that a longer silence means a dead link.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(2);
@@ -36,8 +36,10 @@ impl Candidate {
     pub(super) async fn connect(database: &Database) -> Result<Self> {
         let mut session = Session::open(database, STATEMENT_LIMIT + ANSWER_MARGIN).await?;
         let mut other = database.connect().await?;
-        within(session.limit, refuse_transaction_pooler(&mut session.connection, &mut other))
-            .await?;
+        let probe = finds_transaction_pooler(&mut session.connection, &mut other);
+        if within(session.limit, probe).await? {
+            return Err(pooled());
+        }
         within(session.limit, database.client().check_schema(&mut session.connection)).await?;
         let name = format!("forebay enqueuer {}", crate::process::name());
         let configure = session
@@ -70,34 +72,6 @@ impl Candidate {
             }
         }
     }
-}
-
-/// Under a transaction pooler two enqueuers could both win the lock. Such a pooler gives itself
-/// away when one client gets two server sessions, or two clients get the same one.
-async fn refuse_transaction_pooler(
-    ours: &mut PgConnection,
-    other: &mut PgConnection,
-) -> Result<()> {
-    // Simple queries, because prepared ones may not survive a pooler.
-    async fn pid(connection: &mut PgConnection) -> Result<i32> {
-        let rows = sqlx::raw_sql("SELECT pg_backend_pid()").fetch_all(connection).await?;
-        Ok(rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?)
-    }
-    let (first, mut pooled) = (pid(ours).await?, false);
-    // Several rounds, as other clients' traffic can hide it in any one. Ours goes twice running, or
-    // two sessions handed out in turn would stay with the same two clients.
-    for _ in 0..POOLER_ROUNDS {
-        pooled = pooled
-            || pid(other).await? == first
-            || pid(ours).await? != first
-            || pid(ours).await? != first;
-    }
-    if pooled {
-        let why = "the Postgres URL leads to a pooler in transaction mode, where the enqueuer's lock cannot \
-                   work; connect it directly, or in session mode";
-        return Err(Error::new(ErrorKind::Setup, why));
-    }
-    Ok(())
 }
 
 /// The connection that holds the lock. Dropping it steps down.
@@ -156,6 +130,13 @@ impl Lock {
         }
         Ok(())
     }
+}
+
+/// Under a transaction pooler two enqueuers could both win the lock.
+fn pooled() -> Error {
+    let why = "the Postgres URL leads to a pooler in transaction mode, where the enqueuer's lock cannot \
+               work; connect it directly, or in session mode";
+    Error::new(ErrorKind::Setup, why)
 }
 
 /// After a failover, a new connection may find the new primary.

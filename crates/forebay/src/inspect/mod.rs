@@ -2,6 +2,8 @@
 //!
 //! Not a stable interface: the command depends on exactly this version.
 
+pub mod probe;
+
 use std::time::Duration;
 
 use bytes::Bytes;

@@ -1,0 +1,121 @@
+//! Whether each queue has someone to move its jobs, a way for them to go, and someone to run them.
+
+use std::time::Duration;
+
+use forebay::inspect::{Holder, Inspector};
+use serde::Deserialize;
+
+use super::Findings;
+use super::report::{Finding, or_ok, some_of};
+use super::session::Session;
+use crate::output::{self, count};
+
+/// Each takes a few round trips.
+const MOST_QUEUES: usize = 1000;
+/// An idle worker of Forebay's own is heard of more often than this.
+const SILENCE: Duration = Duration::from_secs(15);
+
+#[derive(Deserialize)]
+struct Queue {
+    name: String,
+    chosen: String,
+    in_use: Option<String>,
+    lease_seconds: f64,
+}
+
+impl Queue {
+    fn is_served_by(&self, worker: &Holder) -> bool {
+        // A plain consumer may be silent for as long as its job's lease lasts.
+        worker.idle < SILENCE || worker.jobs > 0 && worker.idle.as_secs_f64() < self.lease_seconds
+    }
+}
+
+pub(super) async fn leader(session: &mut Session) -> Findings {
+    #[derive(Deserialize)]
+    struct Leader {
+        name: String,
+    }
+    Ok(vec![match session.rows(include_str!("sql/leader.sql")).await?.pop() {
+        Some(Leader { name }) => Finding::ok(format!("{name} leads")),
+        None => Finding::fault(
+            "no enqueuer leads, so jobs wait in Postgres",
+            "start `forebay enqueuer`; if one is running, its log says what stops it",
+        ),
+    }])
+}
+
+pub(super) async fn delivery(session: &mut Session, inspector: &Inspector) -> Findings {
+    if inspector.has_redis() {
+        return Ok(vec![Finding::ok("both servers have a URL, so every delivery can be used")]);
+    }
+    let queues: Vec<Queue> = session.rows(include_str!("sql/queues.sql")).await?;
+    let stranded = queues.into_iter().filter(|queue| queue.chosen != "postgres");
+    let stranded: Vec<_> =
+        stranded.map(|queue| format!("{} ({})", queue.name, queue.chosen)).collect();
+    Ok(vec![match stranded.as_slice() {
+        [] => Finding::ok("no queue needs Redis"),
+        _ => Finding::fault(
+            format!("no Redis URL is set, but these queues need one: {}", some_of(&stranded)),
+            "set REDIS_URL, or run `forebay queue set QUEUE --delivery postgres`",
+        ),
+    }])
+}
+
+/// Only jobs that are on offer count, so a pause or a limit is not taken for a lack of workers.
+pub(super) async fn workers(
+    session: &mut Session,
+    inspector: &Inspector,
+    with_redis: bool,
+) -> Findings {
+    let mut queues: Vec<Queue> = session.rows(include_str!("sql/queues.sql")).await?;
+    // Who reads a list is not Forebay's to know.
+    queues.retain(|queue| matches!(queue.in_use.as_deref(), Some("stream" | "postgres")));
+    let all = queues.len();
+    queues.retain(|queue| with_redis || queue.in_use.as_deref() == Some("postgres"));
+    let mut findings = Vec::new();
+    if queues.len() < all {
+        let streams = count((all - queues.len()) as u64, "queue");
+        findings.push(Finding::skipped(format!("it needs Redis for {streams}")));
+    }
+    if queues.len() > MOST_QUEUES {
+        queues.truncate(MOST_QUEUES);
+        findings.push(Finding::skipped(format!("it looks at the first {MOST_QUEUES} queues only")));
+    }
+    let mut unserved = Vec::new();
+    for queue in &queues {
+        let transit = session.call(async |db| inspector.transit(db, &queue.name).await).await?;
+        let jobs = transit.undelivered + transit.pending;
+        if jobs > 0 && !transit.workers.iter().any(|worker| queue.is_served_by(worker)) {
+            unserved.push(format!("{} ({} on offer)", queue.name, count(jobs, "job")));
+        }
+    }
+    if !unserved.is_empty() {
+        let silence = output::duration(SILENCE);
+        findings.push(Finding::fault(
+            format!("no worker has been heard of for {silence} on {}", some_of(&unserved)),
+            "start one, as in `forebay work --queue QUEUE -- PROGRAM`; if one is running, compare \
+             its queues, schema and prefix, and see whether other queues fill all its slots",
+        ));
+    }
+    Ok(or_ok(findings, format!("no job lacks a worker in {}", count(all as u64, "queue"))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_worker_counts_only_while_it_holds_a_lease() {
+        let queue = Queue {
+            name: "mail".into(),
+            chosen: "stream".into(),
+            in_use: None,
+            lease_seconds: 60.0,
+        };
+        for (jobs, idle, expected) in [(0, 14, true), (0, 16, false), (1, 59, true), (1, 61, false)]
+        {
+            let worker = Holder { name: "a".into(), jobs, idle: Duration::from_secs(idle) };
+            assert_eq!(queue.is_served_by(&worker), expected, "{worker:?}");
+        }
+    }
+}
