@@ -4,9 +4,11 @@ mod admin;
 mod cron;
 mod dev;
 mod doctor;
+mod durations;
 mod enqueuer;
 mod flow;
 mod job;
+mod logs;
 mod upgrades;
 mod work;
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
 
-use crate::output;
+use crate::{logging, output};
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -46,7 +46,7 @@ pub(crate) fn after_parsing(error: &clap::Error) -> ExitCode {
 }
 
 fn report(message: &str) {
-    output::note(&format!("error: {}", output::escape(message)));
+    output::note(&logging::last_error(message));
 }
 
 /// Joins clap's paragraphs: the complaint, any tips, and the usage.

@@ -48,7 +48,7 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<()> {
     let settings = Settings::load(cli.settings)?;
-    logging::install(settings.log_level()?);
+    logging::install(settings.log_level()?, settings.log_format()?);
     // Waking a second thread costs more than the enqueuer's own work on a job.
     let mut runtime = match cli.command.runs_jobs() {
         true => Builder::new_multi_thread(),

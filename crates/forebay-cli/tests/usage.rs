@@ -30,7 +30,7 @@ fn assert_refused(command: &mut Command, expected: &str) {
     assert!(output.stdout.is_empty());
 }
 
-fn file_with(content: impl AsRef<[u8]>) -> tempfile::TempPath {
+fn file_with<C: AsRef<[u8]>>(content: C) -> tempfile::TempPath {
     let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     fs::write(&path, content).unwrap();
     path
@@ -79,6 +79,8 @@ fn wrong_usage_is_one_line() {
         ("dead retry", "<ID>"),
         ("dead retry seven", "'seven'"),
         ("status --log-level loud", "--log-level: the log level must be"),
+        ("status --log-format xml", "--log-format: the log format must be text or json"),
+        ("completions cmd", "bash"),
         ("migrate --print --schema Shop", "--schema: schema must be"),
     ] {
         assert_refused(&mut forebay(words), expected);
@@ -123,11 +125,30 @@ fn flags_override_variables_and_variables_the_file() {
 }
 
 #[test]
-fn a_file_may_have_a_bom_and_crlf() {
-    let file = file_with("\u{feff}# Ours\r\n\r\nschema = \"shop\"\r\n");
-    assert!(
-        printed(forebay("migrate --print --config").arg(&file)).contains("\"shop\".staged_jobs")
-    );
+fn a_file_means_the_same_however_it_was_saved() {
+    let sql = |file| printed(forebay("migrate --print --config").arg(&file));
+    let expected = sql(file_with("schema = \"shop\"\n"));
+    assert!(expected.contains("\"shop\".staged_jobs"));
+    let windows = "\u{feff}# Café\r\n\r\n  schema = 'shop '\t\r\n\r\n";
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect();
+    for content in [windows.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        assert_eq!(sql(file_with::<Vec<u8>>(content)), expected);
+    }
+    assert_eq!(printed(forebay("migrate --print").env("FOREBAY_SCHEMA", "shop\r")), expected);
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(forebay "$@"); COMP_CWORD=$#
+                    _forebay forebay "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    for (typed, expected) in [("doc", "doctor\n"), ("doctor --ol", "--old-after\n")] {
+        let mut bash = Command::new("bash");
+        bash.args(["-c", script, env!("CARGO_BIN_EXE_forebay")]).args(typed.split(' '));
+        assert_eq!(printed(bash.env_clear().env("PATH", "/usr/bin:/bin")), expected);
+    }
+    for shell in ["zsh", "fish", "powershell", "elvish"] {
+        assert!(printed(forebay("completions").arg(shell)).contains("old-after"), "{shell}");
+    }
 }
 
 #[test]
@@ -145,6 +166,9 @@ fn a_wrong_file_is_explained_without_being_quoted() {
         (b"colour = ''", "unknown key `colour`; use database-url, "),
         (b"\n# caf\xe9", "line 2: the text is not UTF-8"),
         (b"s\0c\0", "UTF-16 with no byte order mark"),
+        ("schema = “hunter2”".as_bytes(), "line 1: not TOML (it has curly quotes)"),
+        ("schema\u{a0}= 'a'".as_bytes(), "no-break space"),
+        (b"[forebay]\nschema = 'a'", "line 1: the file has no sections"),
         (&long, "64 KiB"),
     ] {
         let file = file_with(content);
@@ -205,7 +229,7 @@ fn printed_migrations_start_after_the_given_version() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    for words in ["migrate --print", "--help"] {
+    for words in ["migrate --print", "--help", "completions bash"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         assert_eq!(printed(forebay(words).stdout(writer)), "");

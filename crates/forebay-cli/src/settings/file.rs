@@ -16,17 +16,20 @@ const LARGEST_FILE: u64 = 64 << 10;
 
 pub(super) fn read(path: &Path) -> Result<BTreeMap<&'static str, Value>> {
     let text = read_text(path)?;
-    let place = |offset: usize| {
-        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        format!("{}, line {line}", path.display())
-    };
+    let line_index = |offset| text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let place = |offset| format!("{}, line {}", path.display(), line_index(offset) + 1);
     let table = DeTable::parse(&text).map_err(|error| {
-        let place = place(error.span().map_or(0, |span| span.start));
-        usage(format!("{place}: not TOML ({}); write name = \"value\"", error.message()))
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text.lines().nth(line_index(offset)).unwrap_or_default();
+        let cause = lookalike(line).unwrap_or(error.message());
+        usage(format!("{}: not TOML ({cause}); write name = \"value\"", place(offset)))
     })?;
     let mut values = BTreeMap::new();
     for (key, value) in table.get_ref() {
         let origin = place(key.span().start);
+        if value.get_ref().is_table() {
+            return Err(usage(format!("{origin}: the file has no sections; remove this heading")));
+        }
         let Some(&(name, _)) = SETTINGS.iter().find(|(name, _)| name == key.get_ref()) else {
             return Err(usage(format!("{origin}: {}", unknown(key.get_ref()))));
         };
@@ -54,6 +57,16 @@ fn read_text(path: &Path) -> Result<String> {
         text.push('\n');
     }
     Ok(text)
+}
+
+/// What a word processor or a web page puts in place of TOML's own characters.
+fn lookalike(line: &str) -> Option<&'static str> {
+    line.chars().find_map(|c| match c {
+        '“' | '”' | '‘' | '’' => Some("it has curly quotes"),
+        '\u{a0}' => Some("it has a no-break space"),
+        '\u{feff}' | '\u{200b}' => Some("it has an invisible character"),
+        _ => None,
+    })
 }
 
 /// A quoted key can be anything, even a URL, so only one that looks like a name is shown.

@@ -12,16 +12,18 @@ use forebay::{Backend, Client, Database, Delivery};
 use tracing::level_filters::LevelFilter;
 
 use crate::exit::usage;
+use crate::logging::LogFormat;
 
 const DEFAULT_LISTEN: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9464);
 
 /// Each setting's name, as a flag and in the file, and its variables in order of precedence.
-const SETTINGS: [(&str, &[&str]); 7] = [
+const SETTINGS: [(&str, &[&str]); 8] = [
     ("database-url", &["FOREBAY_DATABASE_URL", "DATABASE_URL"]),
     ("redis-url", &["FOREBAY_REDIS_URL", "REDIS_URL"]),
     ("schema", &["FOREBAY_SCHEMA"]),
     ("prefix", &["FOREBAY_PREFIX"]),
     ("log-level", &["FOREBAY_LOG_LEVEL"]),
+    ("log-format", &["FOREBAY_LOG_FORMAT"]),
     ("listen", &["FOREBAY_LISTEN"]),
     ("delivery", &["FOREBAY_DELIVERY"]),
 ];
@@ -33,7 +35,7 @@ pub(crate) struct Flags {
     /// Postgres [env: FOREBAY_DATABASE_URL, DATABASE_URL]
     #[arg(long, global = true, value_name = "URL")]
     database_url: Option<String>,
-    /// Redis, for `enqueuer` and `work` [env: FOREBAY_REDIS_URL, REDIS_URL]
+    /// Redis, unless every queue is delivered by Postgres [env: FOREBAY_REDIS_URL, REDIS_URL]
     #[arg(long, global = true, value_name = "URL")]
     redis_url: Option<String>,
     /// The Postgres schema [env: FOREBAY_SCHEMA] [default: forebay]
@@ -45,6 +47,9 @@ pub(crate) struct Flags {
     /// off, error, warn, info, debug or trace [env: FOREBAY_LOG_LEVEL] [default: info]
     #[arg(long, global = true, value_name = "LEVEL")]
     log_level: Option<String>,
+    /// text or json [env: FOREBAY_LOG_FORMAT] [default: text]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    log_format: Option<String>,
     /// A TOML file of settings, which flags and variables override [env: FOREBAY_CONFIG]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -79,6 +84,7 @@ impl Settings {
             ("schema", flags.schema),
             ("prefix", flags.prefix),
             ("log-level", flags.log_level),
+            ("log-format", flags.log_format),
         ] {
             values.extend(flag.map(|text| (name, Value { text, origin: format!("--{name}") })));
         }
@@ -91,6 +97,15 @@ impl Settings {
             text.parse().map_err(wrong)
         })?;
         Ok(level.unwrap_or(LevelFilter::INFO))
+    }
+
+    pub(crate) fn log_format(&self) -> Result<LogFormat> {
+        let format = self.get("log-format", |text| match text.to_lowercase().as_str() {
+            "text" => Ok(LogFormat::Text),
+            "json" => Ok(LogFormat::Json),
+            _ => Err(usage("the log format must be text or json")),
+        })?;
+        Ok(format.unwrap_or(LogFormat::Text))
     }
 
     /// Where the enqueuer serves HTTP, unless its flag says otherwise.
@@ -152,14 +167,17 @@ impl Settings {
 
     fn get<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
         let value = self.0.get(name);
-        value.map(|value| parse(&value.text).with_context(|| value.origin.clone())).transpose()
+        // A file of variables that was saved on Windows leaves a CR at the end of each.
+        value
+            .map(|value| parse(value.text.trim()).with_context(|| value.origin.clone()))
+            .transpose()
     }
 }
 
 /// An empty variable counts as unset, since that is how templates leave one out.
 fn read_variable(name: &str) -> Result<Option<Value>> {
     match env::var(name) {
-        Ok(text) if !text.is_empty() => Ok(Some(Value { text, origin: name.into() })),
+        Ok(text) if !text.trim().is_empty() => Ok(Some(Value { text, origin: name.into() })),
         Ok(_) | Err(VarError::NotPresent) => Ok(None),
         Err(VarError::NotUnicode(_)) => Err(usage(format!("{name} is not UTF-8; set it again"))),
     }
