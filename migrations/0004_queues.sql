@@ -103,7 +103,7 @@ BEGIN
                         THEN coalesce(excluded.list_key, stored.list_key) ELSE excluded.list_key END;
     PERFORM forebay.refuse(forebay.ack_fault(queue, CASE
         WHEN lease IS NOT NULL THEN 'a lease'
-        WHEN dead_blocks_key THEN 'dead_blocks_key'
+        WHEN (SELECT own.dead_blocks_key FROM forebay.queues AS own WHERE own.queue = set_queue.queue) THEN 'dead_blocks_key'
         WHEN EXISTS (SELECT FROM forebay.flow_rules AS rule WHERE rule.queue = set_queue.queue AND concurrency IS NOT NULL)
             THEN 'its concurrency limit' END));
 END $$;

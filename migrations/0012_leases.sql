@@ -115,6 +115,27 @@ BEGIN
     RETURN ended;
 END $$;
 
+-- Internal: fails up to 1,000 attempts whose leases have run out, and returns how many.
+CREATE FUNCTION forebay.expire_leases(from_queue text, first bigint, last bigint, error text) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    epochs bigint[];
+    seqs bigint[];
+    locked bigint[];
+    failed bigint;
+BEGIN
+    SELECT coalesce(array_agg(epoch), '{}'), coalesce(array_agg(seq), '{}') INTO epochs, seqs FROM (
+        SELECT epoch, seq FROM forebay.leases WHERE queue = from_queue AND seq BETWEEN first AND last AND until < now()
+        LIMIT 1000 FOR UPDATE SKIP LOCKED
+    ) AS expired;
+    SELECT array_agg(seqs[place]) FILTER (WHERE state = 'locked'), count(*) FILTER (WHERE state <> 'locked')
+    INTO locked, failed
+    FROM forebay.end_attempts(epochs, seqs, array_fill(text 'retry', ARRAY[cardinality(seqs)]),
+                              array_fill(error, ARRAY[cardinality(seqs)]), '{}');
+    DELETE FROM forebay.leases WHERE queue = from_queue AND seq = ANY (seqs) AND seq <> ALL (coalesce(locked, '{}'));
+    RETURN failed;
+END $$;
+
 REVOKE EXECUTE ON FUNCTION forebay.find_offers, forebay.take_leases, forebay.held_leases, forebay.renew_leases,
     forebay.end_leases FROM PUBLIC;
 

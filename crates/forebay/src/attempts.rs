@@ -3,19 +3,18 @@
 use std::time::Duration;
 
 use sqlx::Row;
-use sqlx::postgres::PgRow;
-use tokio::sync::Mutex;
 
 use crate::database::Database;
+use crate::entry::EntryId;
 use crate::error::{Error, ErrorKind, Result};
-use crate::redis::Redis;
-use crate::session::{Query, Session, UNIQUE_VIOLATION};
-use crate::stream::{EntryId, Stream};
+use crate::line::Line;
 
 /// The most attempts in one statement.
 pub(crate) const BATCH: usize = 1000;
-const LIMIT: Duration = Duration::from_secs(3);
 const ERROR_CHARS: usize = 2000;
+
+/// Back to the queue at once, uncharged.
+pub(crate) const HAND_BACK: Ending = Ending::Snooze(Duration::ZERO);
 
 /// How an attempt ended, if not in success.
 #[derive(Debug)]
@@ -50,7 +49,7 @@ impl Ending {
         }
     }
 
-    fn delay(&self) -> Option<Duration> {
+    pub(crate) fn delay(&self) -> Option<Duration> {
         match self {
             Self::Retry(_, delay) => *delay,
             Self::Snooze(delay) => Some(*delay),
@@ -76,26 +75,18 @@ pub(crate) enum Fate {
     Locked,
 }
 
-/// One connection, opened on first use and again after any error.
-pub(crate) struct Attempts {
-    database: Database,
-    line: Mutex<Line>,
-}
-
-struct Line {
-    session: Option<Session>,
-    limit: Duration,
-}
+pub(crate) struct Attempts(Line);
 
 impl Attempts {
     pub(crate) fn new(database: Database) -> Self {
-        Self { database, line: Mutex::new(Line { session: None, limit: LIMIT }) }
+        Self(Line::new(database))
     }
 
     /// Commits the endings durably, and returns each one's fate. A repeat changes nothing.
     pub(crate) async fn end(&self, batch: &[(EntryId, &Ending)]) -> Result<Vec<Fate>> {
         let endings = || batch.iter().map(|(_, ending)| ending);
         let query = self
+            .0
             .query("SELECT place, state FROM forebay.end_attempts($1, $2, $3, $4, $5)")
             .bind(batch.iter().map(|(entry, _)| entry.epoch).collect::<Vec<_>>())
             .bind(batch.iter().map(|(entry, _)| entry.seq).collect::<Vec<_>>())
@@ -103,7 +94,7 @@ impl Attempts {
             .bind(endings().map(|ending| ending.message()).collect::<Vec<_>>())
             .bind(endings().map(|ending| Some(ending.delay()?.as_secs_f64())).collect::<Vec<_>>());
         let mut fates = vec![Fate::LeaseLost; batch.len()];
-        for row in self.rows(query).await? {
+        for row in self.0.rows(query).await? {
             fates[row.try_get::<i64, _>(0)? as usize - 1] = match row.try_get(1)? {
                 "scheduled" => Fate::Scheduled,
                 "dead" => Fate::Dead,
@@ -114,43 +105,18 @@ impl Attempts {
         Ok(fates)
     }
 
-    /// Fails unless this is the database that feeds the stream. In any other, every attempt would
-    /// seem to have ended already, and acknowledging it would lose its job.
-    pub(crate) async fn confirm_feeds(&self, redis: &Redis, stream: &Stream) -> Result<()> {
-        let Some(theirs) = stream.origin(redis).await? else { return Ok(()) };
-        let rows = self.rows(self.query("SELECT forebay.origin()")).await?;
-        if rows.first().map(|row| row.try_get::<&str, _>(0)).transpose()? == Some(&theirs) {
+    /// Fails unless this database has the origin of the one that feeds a queue. In any other, every
+    /// attempt would seem to have ended already, and acknowledging it would lose its job.
+    pub(crate) async fn confirm_feeds(&self, queue: &str, origin: &str) -> Result<()> {
+        if self.0.row(self.0.query("SELECT forebay.origin()")).await?.try_get::<&str, _>(0)?
+            == origin
+        {
             return Ok(());
         }
-        let queue = &stream.queue;
         let message = format!(
             "queue {queue} is fed from another database than this process's; unless Postgres has \
              just failed over, give it the enqueuer's Postgres URL and schema"
         );
         Err(Error::new(ErrorKind::Setup, message))
-    }
-
-    fn query(&self, sql: &'static str) -> Query {
-        sqlx::query(self.database.client().schema.sql(sql))
-    }
-
-    async fn rows(&self, query: Query) -> Result<Vec<PgRow>> {
-        let mut line = self.line.lock().await;
-        let mut session = match line.session.take() {
-            Some(session) => session,
-            None => Session::open(&self.database, LIMIT).await?,
-        };
-        // Doubled until a call succeeds, so that a batch that is merely slow gets through.
-        session.limit = line.limit;
-        line.limit = (line.limit * 2).min(Duration::from_secs(120));
-        let result = session.rows(query).await;
-        match &result {
-            Ok(_) => *line = Line { session: Some(session), limit: LIMIT },
-            Err(error) if error.sqlstate() == Some(UNIQUE_VIOLATION) => {
-                session.separate_twins().await?
-            }
-            Err(_) => {}
-        }
-        result
     }
 }

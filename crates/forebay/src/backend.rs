@@ -1,22 +1,39 @@
 //! What an enqueuer, a worker or a consumer runs against.
 
+use std::sync::Arc;
+
+use crate::attempts::Attempts;
 use crate::database::Database;
 use crate::error::Result;
 use crate::limits;
+use crate::memory::{Memory, Shelf};
+use crate::records::Records;
 use crate::redis::Deployment;
 use crate::servers::Servers;
+use crate::source::{Access, Doubt, Keeper, Source};
+use crate::stream::Streams;
+use crate::table::Table;
 
 /// Where jobs are kept and how they can be delivered. It connects to nothing until it is run.
+///
+/// A [`Memory`] gives one that needs no server.
 #[derive(Clone, Debug)]
-pub struct Backend(pub(crate) Servers);
+pub struct Backend(pub(crate) Store);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Store {
+    Servers(Box<Servers>),
+    Memory(Memory),
+}
 
 impl Backend {
     /// Keeps jobs in `database`, and delivers them from there. No Redis is contacted.
     pub fn postgres(database: impl Into<Database>) -> Self {
-        Self(Servers::new(database.into(), None))
+        Self(Store::Servers(Servers::new(database.into(), None).into()))
     }
 
-    /// Keeps jobs in `database`, and delivers them through the Redis at `url`.
+    /// Keeps jobs in `database`, and delivers them through the Redis at `url`. It also serves
+    /// queues whose delivery is [`Postgres`](crate::Delivery::Postgres).
     ///
     /// | Deployment | URL |
     /// |---|---|
@@ -27,14 +44,18 @@ impl Backend {
     /// `rediss` in place of `redis` requires TLS, and `sslrootcert=FILE` names a private
     /// authority. Sentinels take `sentinelUsername` and `sentinelPassword`.
     pub fn redis(database: impl Into<Database>, url: &str) -> Result<Self> {
-        Ok(Self(Servers::new(database.into(), Some(Deployment::parse(url)?))))
+        Ok(Self(Store::Servers(
+            Servers::new(database.into(), Some(Deployment::parse(url)?)).into(),
+        )))
     }
 
     /// Starts Redis keys with this, not with the schema's name. Installations that share a Redis
     /// each need their own.
     pub fn prefix(mut self, prefix: &str) -> Result<Self> {
         limits::check_name("prefix", prefix, 64, "_ . : -")?;
-        self.0.prefix = prefix.to_owned();
+        if let Store::Servers(servers) = &mut self.0 {
+            servers.prefix = prefix.to_owned();
+        }
         Ok(self)
     }
 
@@ -42,6 +63,41 @@ impl Backend {
     ///
     /// An enqueuer or worker waits for a server that is down. Call this first to fail instead.
     pub async fn check(&self) -> Result<()> {
-        self.0.check().await
+        match &self.0 {
+            Store::Servers(servers) => servers.check().await,
+            Store::Memory(_) => Ok(()),
+        }
+    }
+
+    /// Access to these queues for one new consumer.
+    pub(crate) fn open(&self, queues: &[&str]) -> Access {
+        // The random part sets apart two consumers in one process, and a container's reused pid.
+        let consumer = format!("{}:{:08x}", crate::process::name(), fastrand::u32(..));
+        let servers = match &self.0 {
+            Store::Servers(servers) => servers,
+            Store::Memory(memory) => {
+                let sources: Vec<Box<dyn Source>> = vec![Box::new(Shelf::open(memory, queues))];
+                return Access { consumer, keeper: Keeper::Memory(memory.clone()), sources };
+            }
+        };
+        let attempts = Arc::new(Attempts::new(servers.database.clone()));
+        let (mut sources, mut doubt) = (Vec::<Box<dyn Source>>::new(), None);
+        if let Some(redis) = servers.redis() {
+            let groups = queues.chunks(if servers.is_cluster() { 1 } else { queues.len() });
+            let groups =
+                groups.map(|group| group.iter().map(|queue| servers.stream(queue)).collect());
+            let doubt = doubt.insert(Arc::new(Doubt::new())).clone();
+            for streams in
+                Streams::open(groups.collect(), redis, &consumer, attempts.clone(), doubt)
+            {
+                sources.push(Box::new(streams));
+            }
+        }
+        sources.push(Box::new(Table::open(&servers.database, queues, &consumer, doubt)));
+        Access {
+            consumer,
+            keeper: Keeper::Postgres(attempts, Records::new(&servers.database)),
+            sources,
+        }
     }
 }

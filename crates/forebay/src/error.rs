@@ -50,6 +50,11 @@ impl Error {
     }
 
     #[cfg(feature = "runtime")]
+    pub(crate) fn lease_lost(job: i64) -> Self {
+        Self::new(ErrorKind::LeaseLost, format!("LeaseLost: this attempt at job {job} has ended"))
+    }
+
+    #[cfg(feature = "runtime")]
     pub(crate) fn message(&self) -> &str {
         &self.message
     }

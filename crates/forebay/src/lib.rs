@@ -2,8 +2,9 @@
 //! through Redis Streams. No committed job is lost, even if Redis loses everything.
 //!
 //! - A [`Client`] enqueues a [`Job`] in your transaction.
-//! - An [`Enqueuer`] moves committed jobs to Redis. Run `forebay enqueuer`, or embed one.
-//! - A [`Worker`] runs them, at least once each.
+//! - An [`Enqueuer`] sends committed jobs on, by their queue's [`Delivery`]. Run `forebay enqueuer`, or embed one.
+//! - A [`Worker`] runs them, at least once each. A [`Consumer`] pulls them for a loop of your own.
+//! - A [`Memory`] stands in for all servers in tests.
 //!
 //! An application that only enqueues can turn the default `runtime` feature off.
 
@@ -22,14 +23,24 @@ mod attempts;
 #[cfg(feature = "runtime")]
 mod backend;
 #[cfg(feature = "runtime")]
+mod consumer;
+#[cfg(feature = "runtime")]
 mod cron;
 #[cfg(feature = "runtime")]
 mod enqueuer;
 #[cfg(feature = "runtime")]
+mod entry;
+#[cfg(feature = "runtime")]
 #[doc(hidden)]
 pub mod inspect;
 #[cfg(feature = "runtime")]
+mod line;
+#[cfg(feature = "runtime")]
 mod list;
+#[cfg(feature = "runtime")]
+mod listener;
+#[cfg(feature = "runtime")]
+mod memory;
 #[cfg(feature = "runtime")]
 mod outage;
 #[cfg(feature = "runtime")]
@@ -37,13 +48,19 @@ mod process;
 #[cfg(feature = "runtime")]
 mod reclaim;
 #[cfg(feature = "runtime")]
+mod records;
+#[cfg(feature = "runtime")]
 mod redis;
 #[cfg(feature = "runtime")]
 mod servers;
 #[cfg(feature = "runtime")]
 mod session;
 #[cfg(feature = "runtime")]
+mod source;
+#[cfg(feature = "runtime")]
 mod stream;
+#[cfg(feature = "runtime")]
+mod table;
 #[cfg(feature = "runtime")]
 mod worker;
 
@@ -55,12 +72,14 @@ pub use client::Client;
 pub use database::Database;
 pub use error::{Error, ErrorKind};
 pub use job::{Backoff, Job, NewJob};
-pub use producer::{Enqueue, Enqueued};
+pub use producer::{Enqueue, Enqueued, Outbox};
 
 #[cfg(feature = "runtime")]
 pub use {
     backend::Backend,
+    consumer::{Consumer, Lease},
     cron::{Missed, Schedule, ScheduleStatus},
     enqueuer::{Enqueuer, Health},
-    worker::{Context, Failure, Next, Worker},
+    memory::Memory,
+    worker::{Context, Failure, Next, Worker, run_handler},
 };

@@ -1,13 +1,12 @@
-//! Reclaim: fails the attempts of workers that have gone silent. Workers and the enqueuer both do.
+//! When the attempts of workers that have gone silent may be failed, whatever the delivery.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::attempts::{self, Attempts, Ending, Fate};
-use crate::error::Result;
-use crate::redis::Redis;
-use crate::stream::{EntryId, Stream};
+/// The error of an attempt that is taken back.
+pub(crate) const EXPIRED: &str = "lease expired: the worker stopped, or lost its link";
 
 /// Longer than a live worker needs to notice a dead link, reconnect and renew.
 const GRACE: Duration = Duration::from_secs(5);
@@ -45,47 +44,11 @@ impl Grace {
     }
 }
 
-/// Fails every entry that has been idle for this long.
-///
-/// After a crash at any point the entries are still pending, so they go stale and are taken again.
-pub(crate) async fn reclaim(
-    redis: &Redis,
-    attempts: &Attempts,
-    stream: &Stream,
-    idle: Duration,
-) -> Result<()> {
-    let expired =
-        Ending::Retry("lease expired: the worker stopped, or lost its link to Redis".into(), None);
-    attempts.confirm_feeds(redis, stream).await?;
-    let mut from = EntryId::ZERO;
-    loop {
-        let (next, claimed) = stream.claim(redis, idle, from, attempts::BATCH).await?;
-        if !claimed.is_empty() {
-            tracing::trace!(target: "forebay::step", step = "claimed");
-            let fates = attempts
-                .end(&claimed.iter().map(|&entry| (entry, &expired)).collect::<Vec<_>>())
-                .await?;
-            tracing::trace!(target: "forebay::step", step = "reclaimed");
-            let ended = claimed.iter().zip(&fates).filter(|(_, fate)| **fate != Fate::Locked);
-            stream.acknowledge(redis, &ended.map(|(entry, _)| *entry).collect::<Vec<_>>()).await?;
-
-            let jobs =
-                fates.iter().filter(|fate| matches!(fate, Fate::Scheduled | Fate::Dead)).count();
-            if jobs > 0 {
-                tracing::warn!(
-                    queue = &*stream.queue,
-                    jobs,
-                    "took back jobs whose lease had expired"
-                );
-                metrics::counter!("forebay_reclaimed_jobs_total", "queue" => stream.queue.clone())
-                    .increment(jobs as u64);
-            }
-        }
-        // An empty batch does not mean the end: Redis inspects only ten entries for each one asked.
-        if next == EntryId::ZERO {
-            return Ok(());
-        }
-        from = next;
+pub(crate) fn announce(queue: &Arc<str>, jobs: usize) {
+    if jobs > 0 {
+        tracing::warn!(queue = &**queue, jobs, "took back jobs whose lease had expired");
+        metrics::counter!("forebay_reclaimed_jobs_total", "queue" => queue.clone())
+            .increment(jobs as u64);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use forebay::{Backend, Enqueuer, Health};
+use forebay::{Backend, Delivery, Enqueuer, Health};
 use tokio_util::sync::CancellationToken;
 
 use crate::http::{Listener, Readiness};
@@ -15,13 +15,19 @@ pub(crate) struct Args {
     /// [env: FOREBAY_LISTEN] [default: 127.0.0.1:9464]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
+    /// The delivery of new queues that have none set: stream, postgres, list or sidekiq
+    /// [env: FOREBAY_DELIVERY] [default: stream]
+    #[arg(long, value_name = "NAME")]
+    delivery: Option<Delivery>,
 }
 
 pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken) -> Result<()> {
     let address = args.listen.map_or_else(|| settings.listen(), Ok)?;
     let backend = settings.backend()?;
     backend.check().await?;
-    serve(backend, Listener::bind(address).await?, stop).await
+    // Never postgres for want of a Redis URL: one that was merely forgotten must be noticed.
+    let delivery = args.delivery.or(settings.delivery()?).unwrap_or(Delivery::Stream);
+    listen(Enqueuer::new(backend).delivery(delivery), Listener::bind(address).await?, stop).await
 }
 
 pub(super) async fn serve(
@@ -29,7 +35,10 @@ pub(super) async fn serve(
     listener: Listener,
     stop: CancellationToken,
 ) -> Result<()> {
-    let enqueuer = Enqueuer::new(backend);
+    listen(Enqueuer::new(backend), listener, stop).await
+}
+
+async fn listen(enqueuer: Enqueuer, listener: Listener, stop: CancellationToken) -> Result<()> {
     listener.serve_during(enqueuer.health(), enqueuer.run(stop.cancelled_owned())).await
 }
 

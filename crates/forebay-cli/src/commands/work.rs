@@ -106,7 +106,7 @@ fn reserve_files(concurrency: u32) -> Result<()> {
     Ok(())
 }
 
-/// A worker is ready while both servers answer and it has not been asked to stop.
+/// A worker is ready while its servers answer and it has not been asked to stop.
 struct Probe {
     /// Locked, so that many requests at once do not open as many connections.
     backend: Mutex<Backend>,

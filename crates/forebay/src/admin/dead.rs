@@ -19,13 +19,13 @@ const LIST_BYTES: usize = 256 << 20;
 /// A job that failed for good.
 #[derive(Clone)]
 pub struct DeadJob {
-    id: i64,
-    queue: String,
-    kind: String,
-    payload: Box<RawValue>,
-    attempt: u32,
-    errors: Vec<AttemptError>,
-    died_at: SystemTime,
+    pub(crate) id: i64,
+    pub(crate) queue: String,
+    pub(crate) kind: String,
+    pub(crate) payload: Box<RawValue>,
+    pub(crate) attempt: u32,
+    pub(crate) errors: Vec<AttemptError>,
+    pub(crate) died_at: SystemTime,
 }
 
 impl DeadJob {
@@ -116,6 +116,24 @@ impl DeadFilter {
     pub fn limit(self, limit: u32) -> Self {
         Self { limit: Some(limit), ..self }
     }
+
+    /// Checks all of it, and returns the limit.
+    pub(crate) fn checked_limit(&self) -> Result<u32> {
+        self.queue.as_deref().map(limits::check_queue).transpose()?;
+        self.kind.as_deref().map(limits::check_kind).transpose()?;
+        match self.limit.unwrap_or(100) {
+            limit @ 1..=LONGEST_LIST => Ok(limit),
+            limit => Err(Error::invalid(format!(
+                "limit must be from 1 to {LONGEST_LIST}, but is {limit}"
+            ))),
+        }
+    }
+
+    #[cfg(feature = "runtime")]
+    pub(crate) fn admits(&self, job: &DeadJob) -> bool {
+        self.queue.as_ref().is_none_or(|queue| *queue == job.queue)
+            && self.kind.as_ref().is_none_or(|kind| *kind == job.kind)
+    }
 }
 
 impl Client {
@@ -125,14 +143,7 @@ impl Client {
         connection: &mut PgConnection,
         filter: DeadFilter,
     ) -> Result<Vec<DeadJob>> {
-        filter.queue.as_deref().map(limits::check_queue).transpose()?;
-        filter.kind.as_deref().map(limits::check_kind).transpose()?;
-        let limit = filter.limit.unwrap_or(100);
-        if !(1..=LONGEST_LIST).contains(&limit) {
-            return Err(Error::invalid(format!(
-                "limit must be from 1 to {LONGEST_LIST}, but is {limit}"
-            )));
-        }
+        let limit = filter.checked_limit()?;
         let mut rows = sqlx::query(self.schema.sql(include_str!("list_dead.sql")))
             .bind(filter.queue)
             .bind(filter.kind)

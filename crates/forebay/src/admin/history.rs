@@ -10,9 +10,9 @@ use crate::error::Result;
 /// Why one attempt failed.
 #[derive(Clone, Debug)]
 pub struct AttemptError {
-    attempt: u32,
-    at: SystemTime,
-    message: String,
+    pub(crate) attempt: u32,
+    pub(crate) at: SystemTime,
+    pub(crate) message: String,
 }
 
 impl AttemptError {

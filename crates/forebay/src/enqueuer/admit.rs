@@ -49,6 +49,10 @@ impl Term {
         let all_moved = self.move_to_flight(&shares).await?;
         if shares.iter().any(|share| share.taken > 0) {
             self.doorbell.found_jobs(started.elapsed());
+            let jobs = shares.iter().flat_map(|share| share.taken(Course::Send)).count();
+            metrics::histogram!("forebay_enqueuer_batch_jobs").record(jobs as f64);
+            metrics::histogram!("forebay_enqueuer_batch_duration_seconds")
+                .record(started.elapsed());
         }
 
         for (share, all_moved) in shares.iter().zip(all_moved) {
@@ -132,19 +136,23 @@ impl Term {
         if shares.is_empty() {
             return Ok(i64::MAX);
         }
+        let queues = || shares.iter().map(|share| &self.queues[share.place]);
         let session = &mut self.lock.session;
         let scan = session
             .query(include_str!("sql/scan.sql"))
-            .bind(Vec::from_iter(
-                shares.iter().map(|share| &*self.queues[share.place].stream.queue),
-            ))
+            .bind(Vec::from_iter(queues().map(|queue| &*queue.name)))
             .bind(Vec::from_iter(shares.iter().map(|share| share.lane.priority)))
             .bind(Vec::from_iter(shares.iter().map(|share| &*share.lane.tenant)))
             .bind(Vec::from_iter(spans.iter().map(|span| span.after.xid)))
             .bind(Vec::from_iter(spans.iter().map(|span| span.after.id)))
             .bind(Vec::from_iter(spans.iter().map(|span| span.last_xid)))
             .bind(Vec::from_iter(spans.iter().map(|span| span.rows as i32)))
-            .bind(&self.open_xids);
+            .bind(&self.open_xids)
+            .bind(Vec::from_iter(
+                queues()
+                    .filter(|queue| queue.route.delivery.is_hand_off())
+                    .map(|queue| &*queue.name),
+            ));
         let found = session.row(scan).await?;
 
         // Every cursor goes back, scanned or not, since this is the only time that it is told.

@@ -3,7 +3,6 @@
 //! The counts feed the gauges. They are also the full sweep: they show any row that lies behind a
 //! cursor, as rows restored from a dump can, and any that expired while it waited.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::Row;
@@ -24,8 +23,6 @@ use crate::session::{Session, within};
 const REST: u32 = 50;
 const LONGEST_REST: Duration = Duration::from_secs(300);
 const SHORTEST_LIMIT: Duration = Duration::from_secs(10);
-/// Often enough for an exporter that drops idle gauges.
-const PUBLISH_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Census {
     database: Database,
@@ -34,20 +31,31 @@ pub(super) struct Census {
     /// `None` while one is running.
     next_at: Option<Instant>,
     limit: Duration,
-    latest: Vec<QueueStatus>,
-    published: Instant,
+    /// By name.
+    pub(super) latest: Vec<QueueStatus>,
+    /// The age of the oldest transaction that holds back vacuum.
+    pub(super) snapshot_seconds: f64,
+    /// The gauges do not show it yet.
+    pub(super) is_news: bool,
     /// Staged jobs that were found past their deadline.
     pub(super) expired: Vec<i64>,
 }
 
 /// One finished census, with where the cursors were when it began.
 pub(super) struct Count {
-    result: Result<(Session, Vec<QueueStatus>, Vec<i64>)>,
+    result: Result<Found>,
     took: Duration,
     /// For each queue, the floors of its plain lane and of its others.
     cursors: Vec<(i64, i64)>,
     arrivals_floor: i64,
     schedule_floor: i64,
+}
+
+struct Found {
+    session: Session,
+    counts: Vec<QueueStatus>,
+    expired: Vec<i64>,
+    snapshot_seconds: f64,
 }
 
 impl Census {
@@ -60,7 +68,8 @@ impl Census {
             next_at: Some(now),
             limit: SHORTEST_LIMIT,
             latest: Vec::new(),
-            published: now,
+            snapshot_seconds: 0.0,
+            is_news: false,
             expired: Vec::new(),
         }
     }
@@ -72,9 +81,6 @@ impl Census {
         schedule: &Schedule,
         arrivals: &Arrivals,
     ) -> Option<impl Future<Output = Count> + use<>> {
-        if self.published.elapsed() >= PUBLISH_EVERY {
-            self.publish(1.0);
-        }
         self.next_at.take_if(|at| *at <= Instant::now())?;
         let cursors = queues.iter().map(|queue| queue.flow.lanes.floors()).collect();
         let (database, session, limit) = (self.database.clone(), self.session.take(), self.limit);
@@ -94,7 +100,7 @@ impl Census {
         arrivals: &mut Arrivals,
     ) {
         self.limit = (count.took * 4).clamp(SHORTEST_LIMIT, LONGEST_REST);
-        let (session, counts, expired) = match count.result {
+        let Found { session, counts, expired, snapshot_seconds } = match count.result {
             Ok(result) => result,
             Err(error) => {
                 self.next_at = Some(Instant::now() + count.took);
@@ -104,11 +110,10 @@ impl Census {
         self.outage.over();
         self.next_at = Some(Instant::now() + (count.took * REST).min(LONGEST_REST));
         (self.session, self.latest, self.expired) = (Some(session), counts, expired);
-        self.publish(1.0);
+        (self.snapshot_seconds, self.is_news) = (snapshot_seconds, true);
 
         for (queue, (plain, others)) in queues.iter_mut().zip(count.cursors) {
-            let found =
-                self.latest.binary_search_by(|status| status.name().cmp(&queue.stream.queue));
+            let found = self.latest.binary_search_by(|status| status.name().cmp(&queue.name));
             let Ok(first) = found.map(|i| self.latest[i].first) else { continue };
             if let Some(xid) = first.plain_xid.filter(|&xid| xid < plain) {
                 queue.flow.lanes.rewind(&LaneId::default(), Position::before(xid));
@@ -127,39 +132,9 @@ impl Census {
             schedule.expect(earliest);
         }
     }
-
-    fn publish(&mut self, scale: f64) {
-        self.published = Instant::now();
-        for status in &self.latest {
-            let queue: Arc<str> = status.name().into();
-            let states = [
-                ("staged", status.staged()),
-                ("scheduled", status.scheduled()),
-                ("in_flight", status.in_flight()),
-                ("dead", status.dead()),
-            ];
-            for (state, jobs) in states {
-                metrics::gauge!("forebay_jobs", "queue" => queue.clone(), "state" => state)
-                    .set(jobs as f64 * scale);
-            }
-            let age = status.oldest_age().unwrap_or_default().as_secs_f64();
-            metrics::gauge!("forebay_oldest_job_age_seconds", "queue" => queue).set(age * scale);
-        }
-    }
 }
 
-/// A gauge keeps its last value, so an ex-leader's would be added to its successor's.
-impl Drop for Census {
-    fn drop(&mut self) {
-        self.publish(0.0);
-    }
-}
-
-async fn count(
-    database: &Database,
-    session: Option<Session>,
-    limit: Duration,
-) -> Result<(Session, Vec<QueueStatus>, Vec<i64>)> {
+async fn count(database: &Database, session: Option<Session>, limit: Duration) -> Result<Found> {
     let mut session = match session {
         Some(session) => session,
         None => {
@@ -176,5 +151,7 @@ async fn count(
         session.limit = limit;
         expired = session.row(session.query(find).bind(BATCH_JOBS as i64)).await?.try_get(0)?;
     }
-    Ok((session, counts, expired))
+    let snapshot_seconds =
+        session.row(session.query(include_str!("sql/oldest_snapshot.sql"))).await?.try_get(0)?;
+    Ok(Found { session, counts, expired, snapshot_seconds })
 }

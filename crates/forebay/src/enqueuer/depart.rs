@@ -6,8 +6,10 @@
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
+use super::outlet::Outlet;
 use super::share::{Course, Share};
 use super::term::Term;
+use crate::entry::unix_millis;
 use crate::error::Result;
 use crate::session::LOCK_TIMEOUT;
 
@@ -30,7 +32,7 @@ impl Term {
             tracing::warn!(
                 jobs = dead.len(),
                 id,
-                "jobs are dead: expired, or over the payload limit"
+                "jobs are dead: expired, over the payload limit, or unfit for their delivery"
             );
         }
         Ok(row.try_get::<i64, _>("taken")? == ids.len() as i64)
@@ -58,6 +60,12 @@ impl Term {
         self.last_seq += jobs.len() as i64;
         jobs.sort_unstable();
         let (ids, epochs, seqs): (Vec<_>, Vec<_>, Vec<_>) = jobs.into_iter().collect();
+        let sending = shares.iter().filter(|share| share.taken(Course::Send).next().is_some());
+        let offering = sending
+            .map(|share| &self.queues[share.place])
+            .filter(|queue| matches!(queue.outlet, Outlet::Leases));
+        let mut offering: Vec<_> = offering.map(|queue| &*queue.name).collect();
+        offering.dedup();
         let session = &mut self.lock.session;
         let query = session
             .query(include_str!("sql/move.sql"))
@@ -65,10 +73,12 @@ impl Term {
             .bind(ids)
             .bind(epochs)
             .bind(seqs)
-            .bind(self.last_seq);
+            .bind(self.last_seq)
+            .bind(offering);
         let mut rows = session.rows(query).await?;
         tracing::trace!(target: "forebay::step", step = "moved");
 
+        let (delays, now) = (metrics::histogram!("forebay_enqueuer_delay_seconds"), unix_millis());
         let seq_of = |row: &PgRow| row.get_unchecked::<i64, _>(0);
         rows.sort_by_key(seq_of);
         let (mut rest, mut all_moved) = (&rows[..], Vec::new());
@@ -84,8 +94,9 @@ impl Term {
                 for row in share.taken(Course::Send) {
                     seq += 1;
                     match sent.next_if(|&(moved, _)| moved == seq) {
-                        Some((_, size)) => {
-                            queue.ledger.push(seq, size);
+                        Some((_, run_at_ms)) => {
+                            delays.record((now - run_at_ms).max(0) as f64 / 1e3);
+                            queue.ledger.push(seq, row.bytes as u32);
                             queue.flow.flight.send(seq, &share.lane, row.key.as_ref());
                         }
                         None => is_whole = false,
@@ -104,7 +115,7 @@ impl Term {
             let (queue, tenant) = (&self.queues[share.place], &*share.lane.tenant);
             let rules = &queue.flow.flight.rules;
             for (tenant, rule) in [("", rules.queue), (tenant, rules.of(tenant))] {
-                marks.extend(rule.long_gap().map(|gap| (&*queue.stream.queue, tenant, gap)));
+                marks.extend(rule.long_gap().map(|gap| (&*queue.name, tenant, gap)));
             }
         }
         if !marks.0.is_empty() {

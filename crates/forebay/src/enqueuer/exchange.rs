@@ -4,14 +4,15 @@
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::list::{List, Pushed};
 use crate::redis::{Redis, refused_with};
 use crate::stream::{Batch, Checked, Look, Recalled, Stream, Wanted};
 
 /// The calls to make, in this order.
 pub(super) struct Exchange {
-    pub(super) stream: Stream,
     pub(super) epoch: i64,
     pub(super) lease: Duration,
+    pub(super) window: u64,
     /// The watermark's epoch, as seen when the stream was found broken, and the new origin.
     pub(super) replace: Option<(String, String)>,
     /// Before the append, which may be counting on the room.
@@ -47,8 +48,8 @@ macro_rules! intact {
 }
 
 impl Exchange {
-    pub(super) async fn run(self, redis: Redis) -> Result<Checked<Report>> {
-        let Self { stream, epoch, lease, .. } = self;
+    pub(super) async fn with_stream(self, redis: Redis, stream: Stream) -> Result<Checked<Report>> {
+        let Self { epoch, lease, .. } = self;
         let mut report = Report { last: 0, look: None, recalled: None, full: None };
         if let Some((seen, origin)) = self.replace {
             stream.replace(&redis, epoch, lease, seen, origin).await?;
@@ -74,5 +75,30 @@ impl Exchange {
             (report.last, report.look) = (look.last, Some(look));
         }
         Ok(Ok(report))
+    }
+
+    /// A job that is pushed counts as read and acknowledged, and none can be got back.
+    pub(super) async fn with_list(self, redis: Redis, list: List) -> Result<Checked<Report>> {
+        let (mut pushed, mut full) = (None, None);
+        if let Some(batch) = self.append {
+            match list.push(&redis, self.epoch, self.window, batch).await {
+                Err(error) if refused_with(&error, "OOM") => full = Some(error),
+                result => pushed = Some(intact!(result?)),
+            }
+            tracing::trace!(target: "forebay::step", step = "appended");
+        }
+        let Pushed { last, length } = match pushed {
+            Some(pushed) => pushed,
+            None => {
+                intact!(list.look(&redis, self.epoch, self.replace.map(|(seen, _)| seen)).await?)
+            }
+        };
+        let recalled = self.wanted.map(|wanted| {
+            let finished =
+                wanted.iter().map(|entry| entry.seq).filter(|&seq| seq <= last).collect();
+            Recalled { finished, ..Recalled::default() }
+        });
+        let look = Look { last, delivered: last, through: last, listed: length, ..Look::default() };
+        Ok(Ok(Report { last, look: Some(look), recalled, full }))
     }
 }

@@ -1,4 +1,4 @@
-//! What the leader knows of one queue's stream, and which Redis calls it owes.
+//! What the leader knows of one queue's outlet, and which calls it owes.
 //!
 //! Only one exchange runs at a time, and one more batch may wait behind it.
 
@@ -8,8 +8,9 @@ use tokio::time::Instant;
 
 use super::exchange::{Exchange, Free, Report};
 use super::queue::BATCH_BYTES;
+use crate::admin::QueueSettings;
 use crate::outage::Backoff;
-use crate::stream::{Batch, Broken, Look, Stream, Wanted};
+use crate::stream::{Batch, Broken, Look, Wanted};
 
 /// XACK cannot ring, so a stream with entries is looked at on a timer between these two.
 const FASTEST_LOOK: Duration = Duration::from_millis(2);
@@ -58,6 +59,8 @@ pub(super) struct Feed {
     /// runs it, so one that is larger than the room left would be refused for ever.
     reload_bytes: u64,
     backoff: Backoff,
+    is_failing: bool,
+    full_at: Option<Instant>,
     retry_at: Instant,
     append_at: Instant,
     look_at: Instant,
@@ -81,6 +84,8 @@ impl Feed {
             running: None,
             reload_bytes: BATCH_BYTES,
             backoff: Backoff::new(),
+            is_failing: false,
+            full_at: None,
             retry_at: now,
             append_at: now,
             look_at: now,
@@ -105,6 +110,24 @@ impl Feed {
 
     pub(super) fn is_sound(&self) -> bool {
         matches!(self.state, State::Sound) && self.distrust.is_none()
+    }
+
+    pub(super) fn is_distrusted(&self) -> bool {
+        self.distrust.is_some()
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// Whether the last call failed.
+    pub(super) fn is_failing(&self) -> bool {
+        self.is_failing
+    }
+
+    /// Whether Redis has just refused a batch for want of memory.
+    pub(super) fn is_full(&self) -> bool {
+        self.full_at.is_some_and(|at| at.elapsed() < FULL_WAIT * 8)
     }
 
     /// From when it can take another batch, if at all.
@@ -169,10 +192,10 @@ impl Feed {
         }
     }
 
-    /// Starts over, now that a new epoch is committed.
-    pub(super) fn replace(&mut self) {
+    /// Starts over, now that a new epoch is committed. A new outlet's watermark has not been seen.
+    pub(super) fn replace(&mut self, is_new_outlet: bool) {
         if let State::Broken(broken) = std::mem::replace(self, Self::new()).state {
-            self.state = State::Replacing(broken.seen);
+            self.state = State::Replacing(if is_new_outlet { "*".into() } else { broken.seen });
         }
     }
 
@@ -193,13 +216,7 @@ impl Feed {
         }
     }
 
-    pub(super) fn start(
-        &mut self,
-        stream: &Stream,
-        epoch: i64,
-        lease: Duration,
-        origin: &str,
-    ) -> Exchange {
+    pub(super) fn start(&mut self, epoch: i64, settings: &QueueSettings, origin: &str) -> Exchange {
         let sound = self.is_sound();
         let append = self.outbox.take().filter(|_| sound);
         let wanted =
@@ -207,14 +224,14 @@ impl Feed {
         self.is_recalling = wanted.is_some();
         self.running = Some(append.as_ref().map_or(0, Batch::bytes));
         Exchange {
-            stream: stream.clone(),
             // No watermark has this epoch, so the check fails and says what it saw.
             epoch: if self.distrust.is_some() && !matches!(self.state, State::Replacing(_)) {
                 -1
             } else {
                 epoch
             },
-            lease,
+            lease: settings.lease(),
+            window: settings.window(),
             replace: match &self.state {
                 State::Replacing(seen) => Some((seen.clone(), origin.to_owned())),
                 _ => None,
@@ -234,19 +251,19 @@ impl Feed {
             Some(_) => (sent / 2).clamp(1, BATCH_BYTES),
             None => (self.reload_bytes + sent / 4).min(BATCH_BYTES),
         };
-        (self.state, self.is_recalling) = (State::Sound, false);
+        (self.state, self.is_recalling, self.is_failing) = (State::Sound, false, false);
         self.backoff.reset();
         // Otherwise Redis was rewound, or is full, or already had them. Postgres fills the gap.
         if self.outbox.as_ref().is_none_or(|batch| batch.after != report.last) {
             (self.outbox, self.tail) = (None, report.last);
         }
         if report.full.is_some() {
-            self.append_at = Instant::now() + FULL_WAIT;
+            (self.full_at, self.append_at) = (Some(Instant::now()), Instant::now() + FULL_WAIT);
         }
     }
 
     pub(super) fn failed(&mut self) {
-        (self.outbox, self.running) = (None, None);
+        (self.outbox, self.running, self.is_failing) = (None, None, true);
         self.retry_at = Instant::now() + self.backoff.next();
         if !matches!(self.state, State::Replacing(_)) {
             self.state = State::Unknown;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::entry::unix_millis;
 use crate::error::Error;
 use crate::outage::Outage;
 use crate::redis::Redis;
@@ -19,6 +20,8 @@ pub struct Health(Arc<Mutex<State>>);
 #[derive(Debug)]
 struct State {
     leader: bool,
+    /// When it last finished a turn as the leader, in Unix milliseconds.
+    progressed: i64,
     postgres: Result<(), String>,
     redis: Result<(), String>,
 }
@@ -26,7 +29,12 @@ struct State {
 impl Default for State {
     fn default() -> Self {
         let not_yet = |server| Err(format!("not connected to {server}"));
-        Self { leader: false, postgres: not_yet("Postgres"), redis: not_yet("Redis") }
+        Self {
+            leader: false,
+            progressed: 0,
+            postgres: not_yet("Postgres"),
+            redis: not_yet("Redis"),
+        }
     }
 }
 
@@ -42,12 +50,35 @@ impl Health {
         state.postgres.clone().and(state.redis.clone())
     }
 
-    /// Called often, so that an exporter that drops idle gauges keeps this one.
     pub(super) fn set_leader(&self, leader: bool) {
-        metrics::gauge!("forebay_enqueuer_leader").set(u8::from(leader));
         if std::mem::replace(&mut self.0.lock().leader, leader) != leader {
             tracing::info!("{}", if leader { "leading" } else { "no longer leading" });
+            self.progressed();
+            self.publish();
         }
+    }
+
+    pub(super) fn assume_well(&self) {
+        *self.0.lock() = State { leader: true, progressed: 0, postgres: Ok(()), redis: Ok(()) };
+    }
+
+    pub(super) fn progressed(&self) {
+        self.0.lock().progressed = unix_millis();
+    }
+
+    /// Apart from the leader's turns, so that a leader that is stuck goes on saying since when.
+    pub(super) async fn keep_publishing(&self) -> Infallible {
+        loop {
+            self.publish();
+            tokio::time::sleep(PING_EVERY).await;
+        }
+    }
+
+    fn publish(&self) {
+        let state = self.0.lock();
+        metrics::gauge!("forebay_enqueuer_leader").set(u8::from(state.leader));
+        metrics::gauge!("forebay_enqueuer_last_progress_timestamp_seconds")
+            .set(state.progressed as f64 / 1e3);
     }
 
     pub(super) fn postgres(&self, error: Option<&Error>) {

@@ -28,7 +28,7 @@ impl Term {
         let (queue, session) = (&mut self.queues[share.place], &mut self.lock.session);
         let leap = session
             .query(include_str!("sql/leap.sql"))
-            .bind(&*queue.stream.queue)
+            .bind(&*queue.name)
             .bind(share.lane.priority)
             .bind(&*share.lane.tenant)
             .bind(from.xid)

@@ -38,6 +38,11 @@ impl Ledger {
         self.runs.iter().cloned().flatten().zip(self.sizes.iter().copied())
     }
 
+    /// The first and last seq of each of its runs.
+    pub(super) fn runs(&self) -> (Vec<i64>, Vec<i64>) {
+        self.runs.iter().map(|run| (run.start, run.end - 1)).unzip()
+    }
+
     pub(super) fn count_after(&self, seq: i64) -> usize {
         let later = self.runs.iter().rev().take_while(|run| run.end > seq);
         later.map(|run| (run.end - run.start.max(seq + 1)) as usize).sum()

@@ -6,18 +6,13 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
 
-use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::sync::Notify;
 
 use crate::database::Database;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
+use crate::listener::Listener;
 use crate::outage::{Backoff, Outage};
-use crate::session::within;
-
-const PING_EVERY: Duration = Duration::from_secs(2);
-const LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct Ear {
@@ -65,30 +60,13 @@ pub(super) async fn listen(database: Database, ear: Arc<Ear>) {
 }
 
 async fn hear(database: &Database, ear: &Ear, outage: &Outage) -> Result<Infallible> {
-    let pool = PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
-    let pool = pool.connect_lazy_with(database.connect_options().clone());
-    let mut listener = within(LIMIT, PgListener::connect_with(&pool)).await?;
-    listener.eager_reconnect(false);
-    // If this process freezes, the server ends the session before its notifications pile up.
-    let limits = "SET idle_session_timeout = '10s'; SET tcp_user_timeout = '10s'";
-    within(LIMIT, sqlx::raw_sql(limits).execute(&mut listener)).await?;
-    within(LIMIT, listener.listen(&database.client().schema.rewrite("forebay.doorbell"))).await?;
+    let listener = Listener::open(database, "forebay.doorbell").await?;
     ear.set_listening(true);
     outage.over();
-
-    let mut ping = tokio::time::interval(PING_EVERY);
-    loop {
-        tokio::select! {
-            received = listener.try_recv() => match received? {
-                Some(news) => {
-                    ear.settings.fetch_or(news.payload() == "settings", Ordering::AcqRel);
-                    ear.ring();
-                }
-                None => return Err(Error::new(ErrorKind::Postgres, "Postgres closed the listening connection")),
-            },
-            _ = ping.tick() => {
-                within(LIMIT, sqlx::raw_sql("SELECT").execute(&mut listener)).await?;
-            }
-        }
-    }
+    listener
+        .hear(|news| {
+            ear.settings.fetch_or(news == "settings", Ordering::AcqRel);
+            ear.ring();
+        })
+        .await
 }

@@ -1,12 +1,13 @@
-//! The enqueuer: one leader moves committed jobs from Postgres to Redis, and settles them.
+//! The enqueuer: one leader moves committed jobs into flight, and settles them.
 //!
 //! `lead` wins the lock, and `term` is the loop that runs while it is held. Its steps are `admit`
-//! (with `arrivals`, `order` and `depart`), `resend`, `settle`, `recall`, `schedule` and `ticks`, all
-//! on the lock's connection. They change each `queue`, whose `flow` decides what may go, and whose
-//! `feed` talks to Redis in the background.
+//! (with `arrivals`, `order` and `depart`), `resend`, `settle`, `recall`, `switch`, `offers`,
+//! `schedule` and `ticks`, all on the lock's connection. They change each `queue`, whose `flow`
+//! decides what may go, and whose `feed` times the calls to its `outlet`, made in the `background`.
 
 mod admit;
 mod arrivals;
+mod background;
 mod census;
 mod cursor;
 mod depart;
@@ -14,29 +15,35 @@ mod doorbell;
 mod exchange;
 mod feed;
 mod flow;
+mod gauges;
 mod health;
 mod lead;
 mod leap;
 mod ledger;
 mod listen;
+mod offers;
 mod order;
+mod outlet;
 mod queue;
 mod recall;
 mod resend;
 mod schedule;
 mod settle;
 mod share;
+mod switch;
 mod takeover;
 mod term;
 mod ticks;
 mod tid;
 
-use crate::backend::Backend;
+use crate::admin::Delivery;
+use crate::backend::{Backend, Store};
 use crate::error::{ErrorKind, Result};
 use crate::outage::{Backoff, Outage};
+use crate::servers::Servers;
 pub use health::Health;
 
-/// Moves committed jobs to Redis, and due retries back to their queues.
+/// Sends committed jobs on their way to workers, and moves due retries back to their queues.
 ///
 /// Run any number, in your application or as `forebay enqueuer`: one leads, and the others stand
 /// by. It needs direct connections to Postgres, or a pooler in session mode.
@@ -51,13 +58,20 @@ pub use health::Health;
 #[must_use = "an enqueuer does nothing until it is run"]
 pub struct Enqueuer {
     backend: Backend,
+    delivery: Option<Delivery>,
     health: Health,
 }
 
 impl Enqueuer {
     /// An enqueuer for every queue in the backend's schema.
     pub fn new(backend: Backend) -> Self {
-        Self { backend, health: Health::default() }
+        Self { backend, delivery: None, health: Health::default() }
+    }
+
+    /// The delivery that it gives a new queue that has none set, and which the queue then keeps.
+    /// By default that is [`Delivery::Stream`] if the backend has a Redis, and else [`Delivery::Postgres`].
+    pub fn delivery(self, delivery: Delivery) -> Self {
+        Self { delivery: Some(delivery), ..self }
     }
 
     /// A live view of this enqueuer, for probes.
@@ -71,19 +85,26 @@ impl Enqueuer {
     /// moment, so dropping this future is as good as `shutdown`.
     pub async fn run(self, shutdown: impl Future) -> Result<()> {
         let _stopped = self.health.until_dropped();
+        let Store::Servers(servers) = &self.backend.0 else {
+            // Memory needs none, but an application need not know that.
+            self.health.assume_well();
+            shutdown.await;
+            return Ok(());
+        };
         tokio::select! {
-            result = self.serve() => result,
-            never = self.health.watch_redis(self.backend.0.redis()) => match never {},
+            result = self.serve(servers) => result,
+            never = self.health.watch_redis(servers.redis()) => match never {},
+            never = self.health.keep_publishing() => match never {},
             _ = shutdown => Ok(()),
         }
     }
 
-    async fn serve(&self) -> Result<()> {
+    async fn serve(&self, servers: &Servers) -> Result<()> {
         let (outage, mut backoff) = (Outage::of("postgres"), Backoff::new());
         let mut has_worked = false;
         loop {
             let Err(error) = self
-                .stand_and_lead(|| {
+                .stand_and_lead(servers, || {
                     has_worked = true;
                     self.health.postgres(None);
                     outage.over();
@@ -101,19 +122,24 @@ impl Enqueuer {
     }
 
     /// One connection's life. `working` is called each time that Postgres has answered well.
-    async fn stand_and_lead(&self, mut working: impl FnMut()) -> Result<std::convert::Infallible> {
-        let mut candidate = lead::Candidate::connect(&self.backend.0.database).await?;
+    async fn stand_and_lead(
+        &self,
+        servers: &Servers,
+        mut working: impl FnMut(),
+    ) -> Result<std::convert::Infallible> {
+        let mut candidate = lead::Candidate::connect(&servers.database).await?;
         let lock = loop {
             match candidate.stand().await? {
                 Ok(lock) => break lock,
                 Err(again) => candidate = again,
             }
             working();
-            self.health.set_leader(false);
             tokio::time::sleep(lead::STAND_EVERY).await;
         };
         self.health.set_leader(true);
-        let mut term = term::Term::new(&self.backend.0, lock, self.health.clone());
+        let usual = servers.redis().map_or(Delivery::Postgres, |_| Delivery::Stream);
+        let mut term =
+            term::Term::new(servers, self.delivery.unwrap_or(usual), lock, self.health.clone());
         loop {
             term.turn().await?;
             working();

@@ -88,15 +88,18 @@ impl Term {
         let session = &mut self.lock.session;
         let query = session
             .query(include_str!("sql/heads.sql"))
-            .bind(Vec::from_iter(queues().map(|queue| &*queue.stream.queue)))
+            .bind(Vec::from_iter(queues().map(|queue| &*queue.name)))
             .bind(Vec::from_iter(keys.iter().map(|(_, key)| &**key)))
             .bind(Vec::from_iter(queues().map(|queue| queue.settings.dead_blocks_key())));
         let mut heads = HashMap::new();
         for row in session.rows(query).await? {
             let (place, key) = &keys[row.try_get::<i64, _>(0)? as usize - 1];
             let position = Position { xid: row.try_get(2)?, id: row.try_get(3)? };
-            let head =
+            let mut head =
                 Candidate::new(row.try_get(1)?, position, Some(key.clone()), row.try_get(4)?);
+            if self.queues[*place].route.delivery.is_hand_off() {
+                head.course = Course::Divert;
+            }
             heads.insert((*place, key.clone()), (LaneId::from_row(&row)?, head));
         }
         Ok(heads)
@@ -114,7 +117,7 @@ impl Term {
         let (queue, session) = (&self.queues[place], &mut self.lock.session);
         let query = session
             .query(include_str!("sql/keys.sql"))
-            .bind(&*queue.stream.queue)
+            .bind(&*queue.name)
             .bind(&queue.sweep.after)
             .bind(SWEEP_KEYS as i64);
         let keys: Vec<String> = session.row(query).await?.try_get(0)?;

@@ -2,21 +2,26 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 use tokio::time::Instant;
 
+use super::exchange::Exchange;
 use super::feed::{Feed, Haste};
 use super::flow::{Flow, Load};
 use super::ledger::Ledger;
 use super::order::Sweep;
+use super::outlet::{Outlet, Route};
 use super::recall::TAKE_BACK_EVERY;
+use super::switch::Switch;
 use crate::admin::QueueSettings;
+use crate::entry::{EntryId, Fields};
 use crate::error::Result;
 use crate::reclaim::Grace;
-use crate::stream::{Batch, EntryId, Fields, Look, Recalled, Stream, Terms};
+use crate::stream::{Batch, Look, Recalled};
 
 /// The most jobs in one batch for one queue.
 pub(super) const BATCH_JOBS: usize = 2000;
@@ -31,11 +36,20 @@ pub(super) const LOCKED_WAIT: Duration = Duration::from_millis(500);
 pub(super) type Timeouts = HashMap<String, f64>;
 
 pub(super) struct Queue {
-    pub(super) stream: Stream,
+    pub(super) name: Arc<str>,
     pub(super) settings: QueueSettings,
     /// As committed in Postgres; 0 before the first.
     pub(super) epoch: i64,
+    /// That of the epoch.
+    pub(super) route: Route,
+    pub(super) outlet: Outlet,
+    pub(super) switch: Option<Switch>,
+    /// When to remove the stream of an earlier delivery.
+    pub(super) retire_at: Option<Instant>,
     pub(super) feed: Feed,
+    /// As of the last look: its workers, and the length of its list.
+    pub(super) workers: usize,
+    pub(super) listed: usize,
 
     pub(super) flow: Flow,
     /// Of the rules in `flow`.
@@ -64,13 +78,19 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn new(stream: Stream, settings: QueueSettings, epoch: i64) -> Self {
+    pub(super) fn new(name: &str, settings: QueueSettings, epoch: i64, route: Route) -> Self {
         let now = Instant::now();
         Self {
-            stream,
+            name: name.into(),
             settings,
             epoch,
+            route,
+            outlet: Outlet::Unreachable,
+            switch: None,
+            retire_at: None,
             feed: Feed::new(),
+            workers: 0,
+            listed: 0,
             flow: Flow::new(now),
             revision: 0,
             needs_bytes: 0,
@@ -119,12 +139,19 @@ impl Queue {
         self.surplus_at = Instant::now() + TAKE_BACK_EVERY;
     }
 
+    /// The jobs and bytes in its window.
+    pub(super) fn window_use(&self) -> (usize, u64) {
+        (
+            self.ledger.len() + self.strays.len() + self.listed,
+            self.ledger.bytes() + self.strays.bytes(),
+        )
+    }
+
     /// The jobs and bytes that its window still has room for.
     pub(super) fn room(&self) -> (usize, u64) {
-        let (jobs, bytes) =
-            (self.ledger.len() + self.strays.len(), self.ledger.bytes() + self.strays.bytes());
+        let (jobs, bytes) = self.window_use();
         // An empty window takes the largest job, whatever its setting.
-        let most_bytes = self.settings.window_bytes().max(if jobs == 0 { LARGEST_JOB } else { 0 });
+        let most_bytes = self.settings.window_bytes().max(if bytes == 0 { LARGEST_JOB } else { 0 });
         ((self.settings.window() as usize).saturating_sub(jobs), most_bytes.saturating_sub(bytes))
     }
 
@@ -136,12 +163,27 @@ impl Queue {
         let (jobs, bytes) = self.room();
         let fits = jobs > 0 && self.needs_bytes <= bytes && !self.has_unsent_rows();
         // Jobs on their way back go before any that are newer.
-        let is_ready = fits && self.take_back.is_none() && self.recalled.withdrawn.is_empty();
+        let is_ready = fits
+            && self.switch.is_none()
+            && self.take_back.is_none()
+            && self.recalled.withdrawn.is_empty();
         Some(self.feed.accepts_at().filter(|_| is_ready)?.max(self.flow.plan_at()?))
     }
 
     pub(super) fn reload_at(&self) -> Option<Instant> {
-        self.feed.accepts_at().filter(|_| self.has_unsent_rows())
+        self.feed
+            .accepts_at()
+            .filter(|_| self.has_unsent_rows() && (self.listed as u64) < self.settings.window())
+    }
+
+    pub(super) fn exchange_at(&self) -> Option<Instant> {
+        let at = self.feed.due_at().filter(|_| !matches!(self.outlet, Outlet::Unreachable))?;
+        // Or a Redis that never answers would put off the switch for ever.
+        self.switch_at().is_none_or(|switch| switch > Instant::now()).then_some(at)
+    }
+
+    pub(super) fn start_exchange(&mut self, origin: &str) -> Exchange {
+        self.feed.start(self.epoch, &self.settings, origin)
     }
 
     pub(super) fn new_epoch_at(&self) -> Option<Instant> {
@@ -158,7 +200,9 @@ impl Queue {
         let has_news =
             !self.done.is_empty() || !self.recalled.is_empty() || self.take_back.is_some();
         let others = [
-            self.feed.due_at(),
+            self.exchange_at(),
+            self.switch_at().filter(|_| !self.feed.is_running()),
+            self.retire_at,
             self.new_epoch_at(),
             self.renumber_at(),
             self.revisit_at,
@@ -168,28 +212,15 @@ impl Queue {
         batches.into_iter().chain(others).flatten().min()
     }
 
-    /// Queues rows for Redis. They are ascending, with the columns of `move.sql`.
-    /// Returns each one's seq and size.
-    pub(super) fn send(&mut self, rows: &[PgRow], timeouts: &Timeouts) -> Result<Vec<(i64, u32)>> {
+    /// Queues rows for its outlet. They are ascending, with the columns of `move.sql`.
+    /// Returns each one's seq, and when it became due.
+    pub(super) fn send(&mut self, rows: &[PgRow], timeouts: &Timeouts) -> Result<Vec<(i64, i64)>> {
         let (mut batch, mut sent) = (Batch::new(self.feed.tail()), Vec::with_capacity(rows.len()));
         for row in rows {
-            let seq = row.try_get_unchecked(0)?;
-            let (kind, options): (&str, Option<&str>) =
-                (row.try_get_unchecked(2)?, row.try_get_unchecked(7)?);
-            let mut terms: Terms =
-                options.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-            terms.timeout = terms.timeout.or_else(|| timeouts.get(kind).copied());
-            let job = Fields {
-                id: row.try_get_unchecked(1)?,
-                kind,
-                attempt: row.try_get_unchecked(3)?,
-                max_attempts: row.try_get_unchecked(4)?,
-                payload: row.try_get_unchecked(5)?,
-                headers: row.try_get_unchecked(6)?,
-                terms,
-            };
-            batch.push(EntryId { epoch: self.epoch, seq }, &job);
-            sent.push((seq, (job.payload.len() + job.headers.map_or(0, str::len)) as u32));
+            let (seq, mut job) = (row.try_get_unchecked(0)?, Fields::from_row(row)?);
+            job.terms.timeout = job.terms.timeout.or_else(|| timeouts.get(job.kind).copied());
+            self.outlet.pack(&mut batch, EntryId { epoch: self.epoch, seq }, &job);
+            sent.push((seq, job.run_at_ms));
         }
         if !sent.is_empty() {
             self.feed.send(batch);
@@ -212,7 +243,15 @@ impl Queue {
             (false, true) => Haste::Backlog,
             (false, false) => Haste::None,
         };
-        self.feed.pace(look, self.done.len(), self.ledger.len() - self.done.len(), haste);
+        // A list's jobs count as done when they are popped.
+        let (done, left) = match self.route.delivery.is_hand_off() {
+            true => {
+                ((self.listed + read).saturating_sub(look.listed), look.listed + load.undelivered)
+            }
+            false => (self.done.len(), self.ledger.len() - self.done.len()),
+        };
+        self.feed.pace(look, done, left, haste);
+        (self.workers, self.listed) = (look.workers, look.listed);
 
         // Entries that have no row: a leader stopped before freeing them, or Redis was rewound.
         let keep_from = self.keep_from();

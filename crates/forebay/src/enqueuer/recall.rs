@@ -138,6 +138,7 @@ impl Term {
         let seqs: Vec<_> = queue.recalled.withdrawn.iter().copied().take(BATCH_JOBS).collect();
         if !seqs.is_empty() {
             let gone = self.withdraw(place, &seqs, true).await?;
+            self.drop_offers(place, &gone).await?;
             let queue = &mut self.queues[place];
             queue.flow.flight.refund(&gone);
             queue.forget(&gone);

@@ -10,6 +10,7 @@ use sqlx::Row;
 use tokio::time::Instant;
 
 use super::ledger::runs;
+use super::outlet::Outlet;
 use super::queue::{BATCH_JOBS, LOCKED_WAIT, Queue};
 use super::term::Term;
 use crate::error::Result;
@@ -47,22 +48,32 @@ impl Term {
         let seen = |queue: &Queue| {
             queue.feed.broken()?.seen.parse::<i64>().ok().filter(|&epoch| epoch < 1 << 40)
         };
+        let route =
+            |queue: &Queue| queue.switch.as_ref().map_or(&queue.route, |switch| &switch.to).clone();
         let session = &mut self.lock.session;
         let query = session
             .query(include_str!("sql/new_epoch.sql"))
-            .bind(queues().map(|queue| &*queue.stream.queue).collect::<Vec<_>>())
+            .bind(queues().map(|queue| &*queue.name).collect::<Vec<_>>())
             .bind(
                 queues().map(|queue| seen(queue).unwrap_or(0).max(queue.epoch)).collect::<Vec<_>>(),
             )
-            .bind(&self.origin);
+            .bind(&self.origin)
+            .bind(queues().map(|queue| route(queue).delivery.name()).collect::<Vec<_>>())
+            .bind(queues().map(|queue| route(queue).list_key).collect::<Vec<_>>());
         let rows = session.rows(query).await?;
         tracing::trace!(target: "forebay::step", step = "new_epoch");
 
         for row in rows {
-            let queue = &mut self.queues[self.places[row.try_get::<&str, _>("queue")?]];
+            let place = self.places[row.try_get::<&str, _>("queue")?];
+            let queue = &mut self.queues[place];
+            let switch = queue.switch.take();
+            if let Some(switch) = &switch {
+                let (from, to, restarted) =
+                    (queue.route.delivery, switch.to.delivery, queue.ledger.len());
+                tracing::info!(queue = &*queue.name, %from, %to, restarted, "switched the delivery");
             // A queue's first stream is not news.
-            if let Some(broken) = queue.feed.broken().filter(|_| queue.epoch > 0) {
-                let (name, cause) = (queue.stream.queue.clone(), broken.cause.clone());
+            } else if let Some(broken) = queue.feed.broken().filter(|_| queue.epoch > 0) {
+                let (name, cause) = (queue.name.clone(), broken.cause.clone());
                 let jobs = queue.ledger.len() + queue.strays.len();
                 let hint = (cause == "trimmed").then_some("workers must never XDEL or XTRIM");
                 tracing::warn!(
@@ -80,7 +91,11 @@ impl Term {
             queue.strays.absorb(&mut queue.ledger);
             queue.done.clear();
             (queue.recalled, queue.take_back) = Default::default();
-            queue.feed.replace();
+            queue.feed.replace(switch.is_some());
+            if let Some(switch) = switch {
+                (queue.route, queue.workers, queue.listed) = (switch.to, 0, 0);
+                self.open_outlet(place);
+            }
         }
         Ok(())
     }
@@ -88,8 +103,9 @@ impl Term {
     /// Ends the attempts of some rows of older epochs, uncharged, so that they are sent again.
     async fn resend_strays(&mut self, place: usize) -> Result<()> {
         let queue = &self.queues[place];
-        // Under a limit or a pause they must be admitted afresh.
-        let is_gated = queue.flow.is_gated();
+        // Under a limit or a pause they must be admitted afresh. Only a move makes leases, and
+        // checks that jobs are fit for a list.
+        let is_gated = queue.flow.is_gated() || !matches!(queue.outlet, Outlet::Stream(..));
         let strays = queue.strays.iter().take(if is_gated { BATCH_JOBS } else { RENUMBER_JOBS });
         let (old, sizes): (Vec<_>, Vec<_>) = strays.unzip();
         let left = if is_gated { old } else { self.renumber(place, old, &sizes).await? };

@@ -24,7 +24,7 @@ impl Term {
                 let own = runs(&queue.done);
                 firsts.extend(own.0);
                 lasts.extend(own.1);
-                names.push(&*queue.stream.queue);
+                names.push(&*queue.name);
                 ends.push(firsts.len() as i32);
             }
         }

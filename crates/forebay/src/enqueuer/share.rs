@@ -17,7 +17,7 @@ pub(super) struct Candidate {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Course {
     Send,
-    /// It is not due yet, has expired, or is too large ever to be sent.
+    /// It is not due yet, has expired, or can never be sent.
     Divert,
     /// It stays where it is, behind another job of its order key.
     Pass,

@@ -4,6 +4,7 @@ use sqlx::Row;
 use tokio::time::Instant;
 
 use super::flow::{LaneId, Rule, Rules};
+use super::outlet::Route;
 use super::queue::Queue;
 use super::term::Term;
 use crate::admin::QueueSettings;
@@ -29,7 +30,7 @@ impl Term {
         // The last leader may have stopped just after a rule changed.
         self.queues
             .iter_mut()
-            .filter(|queue| queue.flow.flight.has_rules())
+            .filter(|queue| queue.flow.flight.has_rules() || queue.switch.is_some())
             .for_each(Queue::take_all_back);
         Ok(())
     }
@@ -89,15 +90,26 @@ impl Term {
         for row in session.rows(session.query(include_str!("sql/queues.sql"))).await? {
             let (name, epoch): (&str, i64) = (row.try_get(0)?, row.try_get(1)?);
             let (settings, revision) = (QueueSettings::from_row(&row)?, row.try_get("revision")?);
+            let current = Route::from_row(&row, ["epoch_delivery", "epoch_list_key"])?;
+            let chosen = Route::from_row(&row, ["chosen_delivery", "list_key"])?;
+            let chosen = chosen
+                .or(current.clone())
+                .unwrap_or(Route { delivery: self.delivery, list_key: None });
             // A new queue is known only once its rules are, or jobs could slip past them.
             let queue = match self.places.get(name) {
                 Some(&place) => &mut self.queues[place],
                 None => {
-                    let mut queue = Queue::new(self.servers.stream(name), settings.clone(), epoch);
+                    let mut queue = Queue::new(
+                        name,
+                        settings.clone(),
+                        epoch,
+                        current.unwrap_or(chosen.clone()),
+                    );
                     read_rules(&mut self.lock.session, &mut queue, revision).await?;
                     read_marks(&mut self.lock.session, &mut queue).await?;
-                    self.places.insert(queue.stream.queue.clone(), self.queues.len());
+                    self.places.insert(queue.name.clone(), self.queues.len());
                     self.queues.push(queue);
+                    self.open_outlet(self.queues.len() - 1);
                     self.queues.last_mut().expect("one was just added")
                 }
             };
@@ -109,6 +121,7 @@ impl Term {
             {
                 queue.feed.look_now();
             }
+            queue.steer(chosen);
             // After a failover, a failed job's row may be back in flight though its entry is
             // acknowledged. Settling would lose it, so the whole stream is sent again.
             match row.try_get::<Option<&str>, _>(2)? {
@@ -126,7 +139,7 @@ async fn read_rules(session: &mut Session, queue: &mut Queue, revision: i64) -> 
         return Ok(());
     }
     let (mut rules, query) = (Rules::default(), session.query(include_str!("sql/rules.sql")));
-    for row in session.rows(query.bind(&*queue.stream.queue)).await? {
+    for row in session.rows(query.bind(&*queue.name)).await? {
         let concurrency = row.try_get::<Option<i32>, _>("concurrency")?.map(|jobs| jobs as usize);
         rules.set(
             row.try_get("tenant")?,
@@ -143,7 +156,7 @@ async fn read_rules(session: &mut Session, queue: &mut Queue, revision: i64) -> 
 async fn read_marks(session: &mut Session, queue: &mut Queue) -> Result<()> {
     if queue.flow.flight.has_rules() {
         let marks = "SELECT tenant, extract(epoch FROM now() - sent_at)::float8 FROM forebay.rate_marks WHERE queue = $1";
-        for row in session.rows(session.query(marks).bind(&*queue.stream.queue)).await? {
+        for row in session.rows(session.query(marks).bind(&*queue.name)).await? {
             queue.flow.flight.mark(row.try_get(0)?, row.try_get(1)?, Instant::now());
         }
     }

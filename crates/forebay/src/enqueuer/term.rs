@@ -9,22 +9,22 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::arrivals::Arrivals;
-use super::census::{Census, Count};
+use super::background::Finished;
+use super::census::Census;
 use super::doorbell::Doorbell;
-use super::exchange::Report;
+use super::gauges::Gauges;
 use super::health::Health;
 use super::lead::Lock;
 use super::queue::{Queue, Timeouts};
 use super::recall::Recalls;
 use super::schedule::Schedule;
+use crate::admin::Delivery;
 use crate::attempts::Attempts;
 use crate::error::Result;
 use crate::outage::Outage;
-use crate::reclaim::reclaim;
 use crate::redis::Redis;
 use crate::servers::Servers;
 use crate::session::UNIQUE_VIOLATION;
-use crate::stream::{Broken, Checked};
 
 /// Chores that visit every queue come this far apart for each queue, within these bounds.
 const CHORES_EVERY: (Duration, Duration, Duration) =
@@ -37,13 +37,16 @@ const BATCH_MEMORY: usize = 8 << 20;
 
 pub(super) struct Term {
     pub(super) servers: Servers,
+    /// That of a queue that has none yet.
+    pub(super) delivery: Delivery,
     pub(super) lock: Lock,
     health: Health,
     pub(super) doorbell: Doorbell,
     pub(super) schedule: Schedule,
     pub(super) arrivals: Arrivals,
     pub(super) recalls: Recalls,
-    census: Census,
+    pub(super) census: Census,
+    gauges: Gauges,
     pub(super) timeouts: Timeouts,
 
     /// Only ever added to, so that background tasks can name a queue by its place.
@@ -62,22 +65,17 @@ pub(super) struct Term {
     refresh_at: Instant,
     prune_at: Instant,
 
-    redis: Redis,
-    redis_outage: Outage,
-    attempts: Arc<Attempts>,
-    tasks: JoinSet<Finished>,
-}
-
-enum Finished {
-    Exchange(usize, Result<Checked<Report>>),
-    Reclaim(usize, Result<()>),
-    Census(Box<Count>),
+    pub(super) redis: Option<Redis>,
+    pub(super) redis_outage: Outage,
+    pub(super) attempts: Arc<Attempts>,
+    pub(super) tasks: JoinSet<Finished>,
 }
 
 impl Term {
-    pub(super) fn new(servers: &Servers, lock: Lock, health: Health) -> Self {
+    pub(super) fn new(servers: &Servers, delivery: Delivery, lock: Lock, health: Health) -> Self {
         Self {
             servers: servers.clone(),
+            delivery,
             lock,
             health,
             doorbell: Doorbell::new(&servers.database),
@@ -86,6 +84,7 @@ impl Term {
             recalls: Recalls::new(),
             timeouts: Timeouts::new(),
             census: Census::new(servers.database.clone()),
+            gauges: Gauges::new(),
             queues: Vec::new(),
             places: BTreeMap::new(),
             served: 0,
@@ -97,7 +96,7 @@ impl Term {
             has_twins: false,
             refresh_at: Instant::now(),
             prune_at: Instant::now(),
-            redis: servers.redis().expect("a Redis"),
+            redis: servers.redis(),
             redis_outage: Outage::of("redis"),
             attempts: Arc::new(Attempts::new(servers.database.clone())),
             tasks: JoinSet::new(),
@@ -107,6 +106,10 @@ impl Term {
     /// An error ends the term. The next leader starts from what Postgres and Redis then hold.
     pub(super) async fn turn(&mut self) -> Result<()> {
         let result = self.steps().await;
+        self.gauges.publish(&self.queues, &mut self.census);
+        if result.is_ok() {
+            self.health.progressed();
+        }
         if let Err(error) = &result {
             self.has_twins |= error.sqlstate() == Some(UNIQUE_VIOLATION);
             // A ring may have been taken and not yet acted on.
@@ -132,7 +135,9 @@ impl Term {
             self.refresh().await?;
         }
         self.exchange();
+        self.switch();
         self.resend().await?;
+        self.tend_offers().await?;
         self.recall().await?;
         let arrivals_go_first = self.arrivals.goes_first();
         if arrivals_go_first {
@@ -141,6 +146,7 @@ impl Term {
         self.admit().await?;
         // Redis takes the batch while Postgres goes on.
         self.exchange();
+        self.tend_offers().await?;
         self.settle().await?;
         self.exchange();
         if !arrivals_go_first {
@@ -158,7 +164,6 @@ impl Term {
             let (each, least, most) = CHORES_EVERY;
             let every = (each * self.queues.len() as u32).clamp(least, most);
             (self.refresh_at, self.doorbell.slow_poll) = (Instant::now() + every, every);
-            self.health.set_leader(true);
             if let Some(count) = self.census.start(&self.queues, &self.schedule, &self.arrivals) {
                 self.tasks.spawn(async { Finished::Census(Box::new(count.await)) });
             }
@@ -210,88 +215,6 @@ impl Term {
             () = tokio::time::sleep_until(due) => {}
             () = self.doorbell.rung() => {}
             Some(finished) = self.tasks.join_next() => self.collect(finished),
-        }
-    }
-
-    /// Takes in the background work that has finished, and starts the exchanges that are due.
-    fn exchange(&mut self) {
-        while let Some(finished) = self.tasks.try_join_next() {
-            self.collect(finished);
-        }
-        let now = Instant::now();
-        for (place, queue) in self.queues.iter_mut().enumerate() {
-            if queue.feed.due_at().is_some_and(|at| at <= now) {
-                let exchange = queue.feed.start(
-                    &queue.stream,
-                    queue.epoch,
-                    queue.settings.lease(),
-                    &self.origin,
-                );
-                let redis = self.redis.clone();
-                self.tasks
-                    .spawn(async move { Finished::Exchange(place, exchange.run(redis).await) });
-            }
-        }
-    }
-
-    fn collect(&mut self, finished: Result<Finished, tokio::task::JoinError>) {
-        match finished {
-            Ok(Finished::Exchange(place, Ok(Ok(report)))) => self.reported(place, report),
-            Ok(Finished::Exchange(place, Ok(Err(broken)))) => {
-                self.queues[place].feed.found_broken(broken)
-            }
-            Ok(Finished::Exchange(place, Err(error))) => {
-                self.redis_outage.failed(&error);
-                self.queues[place].feed.failed();
-                self.queues[place].grace.restart();
-            }
-            Ok(Finished::Reclaim(place, result)) => {
-                self.queues[place].reclaiming = false;
-                if let Err(error) = result {
-                    self.redis_outage.failed(&error);
-                    self.queues[place].grace.restart();
-                }
-            }
-            Ok(Finished::Census(count)) => {
-                self.census.finish(*count, &mut self.queues, &mut self.schedule, &mut self.arrivals)
-            }
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            // The runtime is shutting down.
-            Err(_) => {}
-        }
-    }
-
-    fn reported(&mut self, place: usize, report: Report) {
-        let queue = &mut self.queues[place];
-        if report.last > self.last_seq {
-            // Redis has entries that Postgres never gave out, so Postgres has lost commits.
-            return queue.feed.found_broken(Broken {
-                cause: "ahead_of_postgres".into(),
-                seen: queue.epoch.to_string(),
-            });
-        }
-        queue.feed.succeeded(&report);
-        match &report.full {
-            Some(error) => self.redis_outage.failed(error),
-            None => self.redis_outage.over(),
-        }
-        if let Some(recalled) = report.recalled {
-            queue.recalled = recalled;
-        }
-        let Some(look) = report.look else { return };
-        queue.saw(&look);
-
-        // Workers reclaim after one lease. This is for queues whose workers do not, or are all gone.
-        let lease = queue.settings.lease();
-        if queue.grace.is_over(lease)
-            && look.stale
-            && !std::mem::replace(&mut queue.reclaiming, true)
-        {
-            let (redis, attempts, stream) =
-                (self.redis.clone(), self.attempts.clone(), queue.stream.clone());
-            self.tasks.spawn(async move {
-                Finished::Reclaim(place, reclaim(&redis, &attempts, &stream, lease * 2).await)
-            });
         }
     }
 }

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use sqlx::{PgConnection, Row};
 
 use crate::admin::Delivery;
-use crate::backend::Backend;
+use crate::backend::{Backend, Store};
+use crate::entry::EntryId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::list::List;
 use crate::redis::Redis;
 pub use crate::redis::RedisNode;
 use crate::servers::Servers;
-use crate::stream::EntryId;
 
 /// Changes nothing, but for [`destroy`](Self::destroy). Clones share their Redis connections.
 #[derive(Clone)]
@@ -50,11 +50,12 @@ pub struct Holder {
 impl Inspector {
     /// It connects to Redis on first use.
     pub fn new(backend: &Backend) -> Result<Self> {
-        Ok(Self::of(&backend.0))
-    }
-
-    pub(crate) fn of(servers: &Servers) -> Self {
-        Self { servers: servers.clone(), redis: servers.redis() }
+        match &backend.0 {
+            Store::Servers(servers) => {
+                Ok(Self { servers: (**servers).clone(), redis: servers.redis() })
+            }
+            Store::Memory(_) => Err(Error::invalid("memory has no servers to inspect")),
+        }
     }
 
     /// Whether the backend has a Redis.

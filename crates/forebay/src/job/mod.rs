@@ -11,7 +11,8 @@ use serde::Serialize;
 
 use crate::limits::DEFAULT_MAX_ATTEMPTS;
 pub use options::Backoff;
-use options::{Hold, Options};
+pub(crate) use options::Hold;
+use options::Options;
 
 const DEFAULT_QUEUE: &str = "default";
 

@@ -1,15 +1,45 @@
 //! A Redis list that a queue's jobs are handed off to.
 
+mod envelope;
+
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use crate::admin::Delivery;
+use crate::entry::Fields;
 use crate::error::Result;
-use crate::redis::Redis;
+use crate::redis::{Redis, Script, number};
+use crate::stream::{Batch, Checked, checked};
+
+macro_rules! script {
+    ($flags:literal) => {
+        Script::new(concat!(
+            "#!lua",
+            $flags,
+            "\n",
+            include_str!("../stream/lua/group.lua"),
+            include_str!("push.lua")
+        ))
+    };
+}
+static PUSH: Script = script!("");
+/// With no batch it must run on a full server too.
+static LOOK: Script = script!(" flags=allow-oom");
+
+/// Where a list stands.
+pub(crate) struct Pushed {
+    /// The seq of the last job that it was given.
+    pub(crate) last: i64,
+    pub(crate) length: usize,
+}
 
 #[derive(Clone)]
 pub(crate) struct List {
     /// The list and its watermark.
     keys: [Bytes; 2],
+    queue: Arc<str>,
+    is_sidekiq: bool,
 }
 
 impl List {
@@ -22,7 +52,67 @@ impl List {
         // The watermark must be in the list's cluster slot.
         let tag = key.split(['{', '}']).nth(1).unwrap_or(&key);
         let mark = format!("{prefix}:{{{tag}}}:pushed:{queue}");
-        Self { keys: [key.into(), mark.into()] }
+        Self {
+            keys: [key.into(), mark.into()],
+            queue: queue.into(),
+            is_sidekiq: delivery == Delivery::Sidekiq,
+        }
+    }
+
+    /// Adds a job to a batch. Seqs must ascend.
+    pub(crate) fn pack(&self, batch: &mut Batch, seq: i64, job: &Fields<'_>) {
+        let json = if self.is_sidekiq { envelope::sidekiq } else { envelope::plain };
+        batch.string(itoa::Buffer::new().format(seq));
+        batch.string(&json(&self.queue, job));
+        batch.last = seq;
+    }
+
+    /// Pushes what fits in the window, if the last job pushed is the one before the batch.
+    pub(crate) async fn push(
+        &self,
+        redis: &Redis,
+        epoch: i64,
+        window: u64,
+        batch: Batch,
+    ) -> Result<Checked<Pushed>> {
+        if self.is_sidekiq {
+            // Sidekiq's own client does so at every push. Its pages list these queues.
+            redis
+                .call(b"queues", "SADD", vec!["queues".into(), self.queue.to_string().into()])
+                .await?;
+        }
+        let (after, times) = (number(batch.after), number(u8::from(self.is_sidekiq)));
+        let args =
+            vec![number(epoch), "-".into(), number(window), after, times, batch.into_argument()];
+        self.run(redis, &PUSH, args).await
+    }
+
+    /// With `seen`, it first starts the watermark anew, unless that has changed since.
+    pub(crate) async fn look(
+        &self,
+        redis: &Redis,
+        epoch: i64,
+        seen: Option<String>,
+    ) -> Result<Checked<Pushed>> {
+        let seen = seen.map_or("-".into(), Bytes::from);
+        self.run(
+            redis,
+            &LOOK,
+            vec![number(epoch), seen, number(0), number(0), number(0), Bytes::new()],
+        )
+        .await
+    }
+
+    async fn run(
+        &self,
+        redis: &Redis,
+        script: &Script,
+        args: Vec<Bytes>,
+    ) -> Result<Checked<Pushed>> {
+        checked(redis.run(script, &self.keys, args).await?, |reply| {
+            let [last, length] = reply.first()?;
+            Ok(Pushed { last: last.integer()?, length: length.integer()? as usize })
+        })
     }
 
     pub(crate) async fn len(&self, redis: &Redis) -> Result<u64> {

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use sqlx::PgConnection;
 
+use super::outbox::Target;
 use super::{Enqueued, Row, insert};
 use crate::error::Result;
 use crate::job::{Backoff, NewJob};
@@ -15,7 +15,7 @@ use crate::schema::Schema;
 #[must_use = "nothing is enqueued until this is awaited"]
 pub struct Enqueue<'a> {
     pub(super) schema: Schema,
-    pub(super) tx: &'a mut PgConnection,
+    pub(super) tx: Target<'a>,
     pub(super) job: NewJob,
 }
 
@@ -55,6 +55,12 @@ impl<'a> IntoFuture for Enqueue<'a> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { insert::one(Row::check(self.job)?, &self.schema, self.tx).await })
+        Box::pin(async move {
+            match self.tx {
+                Target::Postgres(tx) => insert::one(Row::check(self.job)?, &self.schema, tx).await,
+                #[cfg(feature = "runtime")]
+                Target::Memory(memory) => Ok(memory.enqueue(vec![self.job])?[0]),
+            }
+        })
     }
 }

@@ -2,18 +2,24 @@
 
 mod builder;
 mod insert;
+mod outbox;
 mod row;
+mod testing;
 
 use std::borrow::Cow;
+use std::pin::Pin;
 
 use serde::Serialize;
-use sqlx::PgConnection;
 
 use crate::client::Client;
 use crate::error::Result;
 use crate::job::NewJob;
 pub use builder::Enqueue;
+pub use outbox::Outbox;
+use outbox::Target;
 pub(crate) use row::Row;
+#[cfg(feature = "runtime")]
+pub(crate) use testing::Listed;
 
 impl Client {
     /// Enqueues a job in your transaction: it runs if, and only if, the transaction commits.
@@ -33,21 +39,21 @@ impl Client {
     ///
     /// A pool would enqueue outside your transaction, so it does not compile:
     ///
-    /// ```compile_fail,E0308
+    /// ```compile_fail,E0277
     /// # #[derive(serde::Serialize)] struct Welcome { user_id: i64 }
     /// # impl forebay::Job for Welcome { const KIND: &'static str = "email.welcome"; }
     /// # async fn example(mut pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
     /// forebay::Client::new().enqueue(&mut pool, Welcome { user_id: 7 }).max_attempts(3).await?;
     /// # Ok(()) }
     /// ```
-    pub fn enqueue<'a>(&self, tx: &'a mut PgConnection, job: impl Into<NewJob>) -> Enqueue<'a> {
-        Enqueue { schema: self.schema.clone(), tx, job: job.into() }
+    pub fn enqueue<'a>(&self, tx: &'a mut impl Outbox, job: impl Into<NewJob>) -> Enqueue<'a> {
+        Enqueue { schema: self.schema.clone(), tx: tx.target(), job: job.into() }
     }
 
     /// Like [`enqueue`](Self::enqueue), for a job that has no Rust type.
     pub fn enqueue_json<'a>(
         &self,
-        tx: &'a mut PgConnection,
+        tx: &'a mut impl Outbox,
         kind: impl Into<Cow<'static, str>>,
         payload: impl Serialize,
     ) -> Enqueue<'a> {
@@ -57,23 +63,29 @@ impl Client {
     /// Enqueues any number of [`Job`](crate::Job)s or [`NewJob`]s, and answers in the same order.
     ///
     /// If one breaks a limit, none is sent. They go in one statement for each 64 MiB.
-    pub fn enqueue_many<'a, I>(
+    pub fn enqueue_many<'a>(
         &self,
-        tx: &'a mut PgConnection,
-        jobs: I,
-    ) -> impl Future<Output = Result<Vec<Enqueued>>> + Send + use<'a, I>
-    where
-        I: IntoIterator<Item: Into<NewJob>>,
-    {
-        // Outside the future, so that the iterator need not be `Send`.
-        let batches = insert::batches(jobs.into_iter().map(Into::into));
-        let schema = self.schema.clone();
-        async move {
-            let mut enqueued = Vec::new();
-            for batch in batches? {
-                enqueued.extend(batch.insert(&schema, tx).await?);
+        tx: &'a mut impl Outbox,
+        jobs: impl IntoIterator<Item: Into<NewJob>>,
+    ) -> Pin<Box<dyn Future<Output = Result<Vec<Enqueued>>> + Send + 'a>> {
+        // Read outside the future, so that the iterator need not be `Send`.
+        let jobs = jobs.into_iter().map(Into::into);
+        match tx.target() {
+            Target::Postgres(tx) => {
+                let (batches, schema) = (insert::batches(jobs), self.schema.clone());
+                Box::pin(async move {
+                    let mut enqueued = Vec::new();
+                    for batch in batches? {
+                        enqueued.extend(batch.insert(&schema, tx).await?);
+                    }
+                    Ok(enqueued)
+                })
             }
-            Ok(enqueued)
+            #[cfg(feature = "runtime")]
+            Target::Memory(memory) => {
+                let jobs = jobs.collect();
+                Box::pin(async move { memory.enqueue(jobs) })
+            }
         }
     }
 }
@@ -81,8 +93,8 @@ impl Client {
 /// A job that is in your transaction.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Enqueued {
-    id: i64,
-    duplicate: bool,
+    pub(crate) id: i64,
+    pub(crate) duplicate: bool,
 }
 
 impl Enqueued {

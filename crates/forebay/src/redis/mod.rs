@@ -63,6 +63,11 @@ impl Redis {
         Self { deployment, nodes: Arc::default() }
     }
 
+    /// A client of the same servers that shares no connection with this one.
+    pub(crate) fn apart(&self) -> Self {
+        Self::new(self.deployment.clone())
+    }
+
     /// Succeeds if any primary answers, since the rest of a cluster works without one node.
     pub(crate) async fn ping(&self) -> Result<()> {
         let deadline = Instant::now() + LIMIT;

@@ -1,13 +1,15 @@
 //! A worker's operations on streams. Those that take several need them on one server.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Delivery, EntryId, GROUP, Stream, script};
+use super::{GROUP, Stream, script};
+use crate::attempts::Attempts;
+use crate::entry::{EntryId, Received};
 use crate::error::{Error, ErrorKind, Result};
 use crate::redis::{Redis, Reply, Script, number};
+use crate::source::{Read, Renewal};
 
 static PEEK: Script = script!(" flags=allow-oom", "peek.lua");
 static RENEW: Script = script!(" flags=allow-oom", "renew.lua");
@@ -16,15 +18,8 @@ static STALE: Script = script!(" flags=allow-oom", "stale.lua");
 /// Holds reclaimed entries for the moment until they are failed.
 const RECLAIMER: &str = "forebay-reclaimer";
 
-/// One stream's share of a read. An entry that is not Forebay's has no delivery.
-pub(crate) struct Read {
-    /// The stream's place among those asked.
-    pub(crate) place: usize,
-    pub(crate) entries: Vec<(EntryId, Option<Delivery>)>,
-}
-
 /// Takes up to `count` new entries from each stream, waiting up to `block` for the first.
-pub(crate) async fn read(
+pub(super) async fn read(
     redis: &Redis,
     consumer: &Bytes,
     streams: &[&Stream],
@@ -35,7 +30,7 @@ pub(crate) async fn read(
     let new = std::iter::repeat_n(Bytes::from(">"), streams.len());
     let parse = |entry: Reply| {
         let [id, fields] = entry.first()?;
-        Ok((EntryId::parse(id)?, Delivery::parse(fields)))
+        Ok((EntryId::parse(id)?, Received::parse(fields)))
     };
     let found = read_streams(redis, "XREADGROUP", args, streams, new, count, block).await?;
     let read = |(place, entries): (usize, Reply)| {
@@ -44,9 +39,17 @@ pub(crate) async fn read(
     found.into_iter().map(read).collect()
 }
 
+/// Shows operators that a consumer is there. On Redis 7.0 a read that finds nothing does not.
+pub(super) async fn check_in(redis: &Redis, consumer: &Bytes, streams: &[&Stream]) -> Result<()> {
+    let args = vec!["GROUP".into(), GROUP.into(), consumer.clone()];
+    // Its own entries after an id that none can have.
+    let beyond = std::iter::repeat_n(number(i64::MAX), streams.len());
+    read_streams(redis, "XREADGROUP", args, streams, beyond, 1, Duration::ZERO).await.map(drop)
+}
+
 /// Waits up to `block` for an entry after the given ids, and takes none. Returns the places of
 /// the streams that have one.
-pub(crate) async fn wait(
+pub(super) async fn wait(
     redis: &Redis,
     streams: &[&Stream],
     after: &[EntryId],
@@ -93,14 +96,14 @@ async fn read_streams(
 }
 
 /// How far a stream has been read.
-pub(crate) struct Peek {
-    pub(crate) delivered: EntryId,
+pub(super) struct Peek {
+    pub(super) delivered: EntryId,
     /// A hint that there are entries after that.
-    pub(crate) more: bool,
+    pub(super) more: bool,
 }
 
 /// One answer for each stream: `None` until the enqueuer has made it.
-pub(crate) async fn peek(redis: &Redis, streams: &[Stream]) -> Result<Vec<Option<Peek>>> {
+pub(super) async fn peek(redis: &Redis, streams: &[Stream]) -> Result<Vec<Option<Peek>>> {
     for_each_stream(redis, &PEEK, streams, |[delivered, more]| {
         Ok(Peek { delivered: EntryId::parse(delivered)?, more: more.integer().is_ok() })
     })
@@ -109,7 +112,7 @@ pub(crate) async fn peek(redis: &Redis, streams: &[Stream]) -> Result<Vec<Option
 
 /// For each stream that exists: its lease, and whether any entry has been idle for longer.
 /// The lease is zero if no entry is pending.
-pub(crate) async fn stale(
+pub(super) async fn stale(
     redis: &Redis,
     streams: &[Stream],
 ) -> Result<Vec<Option<(Duration, bool)>>> {
@@ -138,24 +141,19 @@ fn millis(reply: Reply) -> Result<Duration> {
     Ok(Duration::from_millis(reply.integer()?.unsigned_abs()))
 }
 
-pub(crate) struct Renewal {
-    pub(crate) lease: Duration,
-    /// The places, among the entries asked, of those that the consumer has lost.
-    pub(crate) lost: Vec<usize>,
-    /// The seqs of the queue's running jobs that are cancelled, whoever runs them.
-    pub(crate) cancelled: HashSet<i64>,
-}
-
 impl Stream {
-    /// The database that feeds it, unless its watermark is gone.
-    pub(crate) async fn origin(&self, redis: &Redis) -> Result<Option<String>> {
+    /// Fails if another database feeds it. Once its watermark is gone, nothing can be lost by that.
+    pub(super) async fn confirm_fed_by(&self, redis: &Redis, attempts: &Attempts) -> Result<()> {
         let reply =
             redis.call(self.key(), "HGET", vec![self.keys[1].clone(), "origin".into()]).await?;
-        Ok(reply.text().ok())
+        match reply.text() {
+            Ok(origin) => attempts.confirm_feeds(&self.queue, &origin).await,
+            Err(_) => Ok(()),
+        }
     }
 
     /// Returns how many of the entries were still pending.
-    pub(crate) async fn acknowledge(&self, redis: &Redis, entries: &[EntryId]) -> Result<usize> {
+    pub(super) async fn acknowledge(&self, redis: &Redis, entries: &[EntryId]) -> Result<usize> {
         if entries.is_empty() {
             return Ok(0);
         }
@@ -165,7 +163,7 @@ impl Stream {
     }
 
     /// Renews the entries that `consumer` still owns.
-    pub(crate) async fn renew(
+    pub(super) async fn renew(
         &self,
         redis: &Redis,
         consumer: &Bytes,
@@ -182,7 +180,7 @@ impl Stream {
     }
 
     /// Up to `count` of the entries that Redis has given to `consumer`, from `from` on.
-    pub(crate) async fn owned_by(
+    pub(super) async fn owned_by(
         &self,
         redis: &Redis,
         consumer: &Bytes,
@@ -200,7 +198,7 @@ impl Stream {
     }
 
     /// Takes idle entries from their owners. Returns where to go on from, and those taken.
-    pub(crate) async fn claim(
+    pub(super) async fn claim(
         &self,
         redis: &Redis,
         idle: Duration,

@@ -4,22 +4,12 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
+use crate::entry::{EntryId, Fields, Received, Terms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::DEFAULT_MAX_ATTEMPTS;
 use crate::redis::Reply;
 
-/// `EPOCH-SEQ`. It names one attempt, and is never used twice.
-///
-/// Redis's halves are unsigned. Ours are small; someone else's may wrap, and then match no row.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub(crate) struct EntryId {
-    pub(crate) epoch: i64,
-    pub(crate) seq: i64,
-}
-
 impl EntryId {
-    pub(crate) const ZERO: Self = Self { epoch: 0, seq: 0 };
-
     pub(super) fn parse(reply: Reply) -> Result<Self> {
         let half = |digits: &str| Some(digits.parse::<u64>().ok()? as i64);
         let parse = |text: &[u8]| {
@@ -28,10 +18,6 @@ impl EntryId {
         };
         parse(&reply.bytes()?)
             .ok_or_else(|| Error::new(ErrorKind::Redis, "Redis sent a malformed entry id"))
-    }
-
-    pub(crate) fn text(self) -> String {
-        format!("{}-{}", self.epoch as u64, self.seq as u64)
     }
 
     fn write(self, out: &mut impl BufMut) {
@@ -53,27 +39,6 @@ impl EntryId {
     }
 }
 
-/// What a job's entry holds.
-pub(crate) struct Fields<'a> {
-    pub(crate) id: i64,
-    pub(crate) kind: &'a str,
-    pub(crate) attempt: i32,
-    pub(crate) max_attempts: i32,
-    pub(crate) payload: &'a str,
-    pub(crate) headers: Option<&'a str>,
-    pub(crate) terms: Terms,
-}
-
-/// What a worker must know of a job's options. Times are in seconds.
-#[derive(Clone, Copy, Default, serde::Deserialize)]
-#[serde(default)]
-pub(crate) struct Terms {
-    pub(crate) timeout: Option<f64>,
-    expires_at: Option<f64>,
-    private: bool,
-    track_for: Option<f64>,
-}
-
 impl Terms {
     fn fields(self) -> [(&'static str, Option<i64>); 4] {
         let millis = |seconds: f64| (seconds * 1e3).round() as i64;
@@ -86,7 +51,7 @@ impl Terms {
     }
 }
 
-/// Entries ready to append, packed as `append.lua` reads them: one argument costs Redis and the
+/// Entries ready to append, packed as `append.lua` or `push.lua` reads them: one argument costs Redis and the
 /// client far less than ten for each job.
 pub(crate) struct Batch {
     /// The seq at which the stream must end beforehand.
@@ -122,6 +87,7 @@ impl Batch {
         self.string(job.kind);
         self.string(digits.format(job.attempt));
         self.string(job.payload);
+        self.string(digits.format(job.run_at_ms));
         for (name, value) in numbers {
             self.string(name);
             self.string(digits.format(value));
@@ -133,41 +99,24 @@ impl Batch {
     }
 
     /// No text from Postgres can hold a NUL.
-    fn string(&mut self, text: &str) {
+    pub(crate) fn string(&mut self, text: &str) {
         self.packed.extend_from_slice(text.as_bytes());
         self.packed.push(0);
     }
 
-    pub(super) fn into_argument(self) -> Bytes {
+    pub(crate) fn into_argument(self) -> Bytes {
         self.packed.into()
     }
 }
 
-/// A job as a worker reads it. It owns its bytes, so a long job does not pin its whole batch.
-pub(crate) struct Delivery {
-    pub(crate) id: i64,
-    pub(crate) kind: String,
-    pub(crate) attempt: u32,
-    pub(crate) max_attempts: u32,
-    pub(crate) payload: Vec<u8>,
-    pub(crate) headers: Vec<u8>,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) is_tracked: bool,
-    pub(crate) is_private: bool,
-    /// It is private, tracked or has a deadline, so Postgres must be asked before it runs.
-    pub(crate) needs_start: bool,
-}
-
-impl Delivery {
+impl Received {
     /// `None` if the entry is not one of Forebay's.
     pub(super) fn parse(fields: Reply) -> Option<Self> {
         fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
             str::from_utf8(text).ok()?.parse().ok()
         }
         let (mut id, mut kind, mut attempt, mut payload) = (None, None, None, None);
-        let (mut max_attempts, mut headers) = (DEFAULT_MAX_ATTEMPTS, Vec::new());
-        let (mut timeout, mut is_tracked, mut is_private, mut expires) =
-            (None, false, false, false);
+        let mut job = Self { max_attempts: DEFAULT_MAX_ATTEMPTS, ..Self::default() };
         for pair in fields.list().ok()?.chunks_exact(2) {
             let [Reply::Bytes(name), Reply::Bytes(value)] = pair else { return None };
             match &name[..] {
@@ -175,27 +124,17 @@ impl Delivery {
                 b"kind" => kind = String::from_utf8(value.to_vec()).ok(),
                 b"attempt" => attempt = number(value),
                 b"payload" => payload = Some(value.to_vec()),
-                b"max_attempts" => max_attempts = number(value)?,
-                b"headers" => headers = value.to_vec(),
-                b"timeout_ms" => timeout = Some(Duration::from_millis(number(value)?)),
-                b"tracked" => is_tracked = true,
-                b"private" => is_private = true,
-                b"expires_at_ms" => expires = true,
+                b"run_at_ms" => job.run_at_ms = number(value),
+                b"max_attempts" => job.max_attempts = number(value)?,
+                b"headers" => job.headers = value.to_vec(),
+                b"timeout_ms" => job.timeout = Some(Duration::from_millis(number(value)?)),
+                b"tracked" => job.is_tracked = true,
+                b"private" => job.is_private = true,
+                b"expires_at_ms" => job.expires = true,
                 _ => {}
             }
         }
-        Some(Self {
-            id: id?,
-            kind: kind?,
-            attempt: attempt?,
-            max_attempts,
-            payload: payload?,
-            headers,
-            timeout,
-            is_tracked,
-            is_private,
-            needs_start: is_tracked || is_private || expires,
-        })
+        Some(Self { id: id?, kind: kind?, attempt: attempt?, payload: payload?, ..job })
     }
 }
 
@@ -215,7 +154,7 @@ mod tests {
                 Reply::Bytes(text.to_vec().into())
             };
             let mut entry = vec![string()];
-            for name in ["id", "kind", "attempt", "payload"] {
+            for name in ["id", "kind", "attempt", "payload", "run_at_ms"] {
                 entry.extend([Reply::Bytes(name.into()), string()]);
             }
             entry.extend((0..count).map(|_| string()));
@@ -250,7 +189,7 @@ mod tests {
             max_attempts in prop_oneof![Just(12), 1..=i32::MAX],
             kind in "[a-z.]{1,128}", payload in "\\PC{0,300}", headers in prop::option::of("\\PC{1,40}"),
         ) {
-            let job = Fields { id, kind: &kind, attempt, max_attempts, payload: &payload, headers: headers.as_deref(), terms: Terms::default() };
+            let job = Fields { id, kind: &kind, attempt, max_attempts, payload: &payload, headers: headers.as_deref(), terms: Terms::default(), run_at_ms: id };
             let mut batch = Batch::new(0);
             batch.push(EntryId { epoch, seq }, &job);
             batch.push(EntryId { epoch, seq }, &job);
@@ -258,8 +197,9 @@ mod tests {
             assert_eq!(EntryId::parse(entry.remove(0)).unwrap(), EntryId { epoch, seq });
 
             entry.extend(["from_the_future", "x"].map(|text| Reply::Bytes(text.into())));
-            let read = Delivery::parse(Reply::List(entry)).unwrap();
+            let read = Received::parse(Reply::List(entry)).unwrap();
             assert_eq!((read.id, read.attempt, read.max_attempts), (id, attempt as u32, max_attempts as u32));
+            assert_eq!(read.run_at_ms, Some(id));
             assert_eq!((read.kind, read.payload), (kind, payload.into_bytes()));
             assert_eq!(read.headers, headers.unwrap_or_default().into_bytes());
         }
@@ -267,7 +207,7 @@ mod tests {
         #[test]
         fn only_a_whole_entry_parses(reply in any_reply()) {
             let items = reply.clone().list().map_or(0, |items| items.len());
-            assert!(Delivery::parse(reply.clone()).is_none() || items >= 8);
+            assert!(Received::parse(reply.clone()).is_none() || items >= 8);
             let has_dash = reply.clone().text().is_ok_and(|text| text.contains('-'));
             assert!(EntryId::parse(reply).is_err() || has_dash);
         }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Batch, EntryId, Stream, script};
+use super::{Batch, Stream, script};
+use crate::entry::EntryId;
 use crate::error::Result;
 use crate::redis::{Redis, Reply, Script, number};
 
@@ -14,6 +15,7 @@ static LOOK: Script = script!(" flags=allow-oom", "check.lua", "progress.lua", "
 static FREE: Script = script!(" flags=allow-oom", "check.lua", "progress.lua", "free.lua");
 static WITHDRAW: Script = script!(" flags=allow-oom", "check.lua", "progress.lua", "withdraw.lua");
 static REPLACE: Script = script!(" flags=allow-oom", "replace.lua");
+static RETIRE: Script = script!(" flags=allow-oom", "retire.lua");
 
 /// A script's result, unless its check failed and it did nothing.
 pub(crate) type Checked<T> = Result<T, Broken>;
@@ -26,7 +28,8 @@ pub(crate) struct Broken {
     pub(crate) seen: String,
 }
 
-/// What workers have done with a stream. Entries are named by their seq.
+/// What workers have done with a queue's entries, which are named by their seq.
+#[derive(Default)]
 pub(crate) struct Look {
     /// The last entry appended.
     pub(crate) last: i64,
@@ -38,8 +41,11 @@ pub(crate) struct Look {
     pub(crate) through: i64,
     /// Ascending.
     pub(crate) pending: Vec<i64>,
-    /// Whether any entry has been idle for two leases.
+    /// Whether any entry is for the leader to reclaim.
     pub(crate) stale: bool,
+    pub(crate) workers: usize,
+    /// The length of the list, for a queue that is handed off.
+    pub(crate) listed: usize,
 }
 
 impl Look {
@@ -99,7 +105,7 @@ impl Stream {
     ) -> Result<Checked<Look>> {
         let args = vec![number(epoch), number(lease.as_millis()), number(horizon)];
         self.checked(redis, &LOOK, args, |reply| {
-            let [last, first, delivered, through, pending, stale] = reply.first()?;
+            let [last, first, delivered, through, pending, stale, workers] = reply.first()?;
             Ok(Look {
                 last: last.integer()?,
                 first: first.integer().ok(),
@@ -107,6 +113,8 @@ impl Stream {
                 through: through.integer()?,
                 pending: pending.integers()?,
                 stale: stale.integer().is_ok(),
+                workers: workers.integer()? as usize,
+                listed: 0,
             })
         })
         .await
@@ -162,6 +170,11 @@ impl Stream {
             .map(drop)
     }
 
+    /// Removes it, unless it is of this epoch or a later one.
+    pub(crate) async fn retire(&self, redis: &Redis, epoch: i64) -> Result<()> {
+        redis.run(&RETIRE, &self.keys, vec![number(epoch)]).await.map(drop)
+    }
+
     pub(crate) async fn delete(&self, redis: &Redis) -> Result<()> {
         redis.call(self.key(), "UNLINK", self.keys.to_vec()).await.map(drop)
     }
@@ -173,10 +186,18 @@ impl Stream {
         args: Vec<Bytes>,
         parse: impl FnOnce(Reply) -> Result<T>,
     ) -> Result<Checked<T>> {
-        let [verdict, result] = redis.run(script, &self.keys, args).await?.first()?;
-        Ok(match verdict.text()? {
-            verdict if verdict == "ok" => Ok(parse(result)?),
-            cause => Err(Broken { cause, seen: result.text()? }),
-        })
+        checked(redis.run(script, &self.keys, args).await?, parse)
     }
+}
+
+/// Reads the answer of a script that starts with a check.
+pub(crate) fn checked<T>(
+    reply: Reply,
+    parse: impl FnOnce(Reply) -> Result<T>,
+) -> Result<Checked<T>> {
+    let [verdict, result] = reply.first()?;
+    Ok(match verdict.text()? {
+        verdict if verdict == "ok" => Ok(parse(result)?),
+        cause => Err(Broken { cause, seen: result.text()? }),
+    })
 }

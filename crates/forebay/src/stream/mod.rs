@@ -4,14 +4,17 @@ mod consume;
 mod entry;
 mod feed;
 mod observe;
+mod reclaim;
+mod source;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub(crate) use consume::{Peek, peek, read, stale, wait};
-pub(crate) use entry::{Batch, Delivery, EntryId, Fields, Terms};
-pub(crate) use feed::{Broken, Checked, Look, Recalled, Wanted};
+pub(crate) use entry::Batch;
+pub(crate) use feed::{Broken, Checked, Look, Recalled, Wanted, checked};
+pub(crate) use reclaim::reclaim;
+pub(crate) use source::Streams;
 
 const GROUP: &str = "workers";
 

@@ -1,6 +1,7 @@
 //! Looks at a stream for an operator, and changes nothing.
 
-use super::{EntryId, GROUP, Stream, script};
+use super::{GROUP, Stream, script};
+use crate::entry::EntryId;
 use crate::error::Result;
 use crate::inspect::{Holder, Transit};
 use crate::redis::{Redis, Reply, Script, number, refused_with};

@@ -1,23 +1,23 @@
 //! One attempt at a job, as its handler, its task and the heartbeat all see it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
-use serde_json::value::RawValue;
 
 use super::crew::Shared;
+use super::meters::Meter;
 use super::signal::Signal;
-use crate::stream::{Delivery, EntryId};
+use crate::entry::{EntryId, Headers, Received};
 
 pub(super) struct Attempt {
     pub(super) shared: Arc<Shared>,
-    pub(super) queue: Arc<str>,
+    /// It has the queue's name too.
+    pub(super) meter: Arc<Meter>,
     pub(super) entry: EntryId,
     /// Without its payload and headers.
-    pub(super) job: Delivery,
-    pub(super) headers: BTreeMap<String, String>,
+    pub(super) job: Received,
+    pub(super) headers: Headers,
     pub(super) cancellation: Signal,
     /// The handler has called `complete_in`, so only Postgres knows whether the job is complete.
     pub(super) is_transactional: AtomicBool,
@@ -25,30 +25,41 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    /// Splits a delivery into its payload and the rest.
+    /// Splits a job into its payload and the rest.
     pub(super) fn new(
         shared: Arc<Shared>,
-        queue: Arc<str>,
+        meter: Arc<Meter>,
         entry: EntryId,
-        mut job: Delivery,
+        mut job: Received,
     ) -> (Vec<u8>, Self) {
-        let payload = std::mem::take(&mut job.payload);
-        let headers = parse_headers(&std::mem::take(&mut job.headers));
+        let (payload, headers) = (std::mem::take(&mut job.payload), job.take_headers());
         let (cancellation, is_transactional, output) = Default::default();
         (
             payload,
-            Self { shared, queue, entry, job, headers, cancellation, is_transactional, output },
+            Self { shared, meter, entry, job, headers, cancellation, is_transactional, output },
+        )
+    }
+
+    /// As the keeper knows it.
+    pub(super) fn name(&self) -> (i64, EntryId) {
+        (self.job.id, self.entry)
+    }
+
+    /// What every log line about it carries.
+    pub(super) fn span(&self) -> tracing::Span {
+        tracing::info_span!(
+            "job",
+            id = self.job.id,
+            kind = self.job.kind,
+            queue = &*self.meter.queue,
+            attempt = self.job.attempt,
+            traceparent = self.headers.get("traceparent").filter(|header| is_traceparent(header)),
         )
     }
 }
 
-fn parse_headers(json: &[u8]) -> BTreeMap<String, String> {
-    if json.is_empty() {
-        return BTreeMap::new();
-    }
-    let raw: BTreeMap<String, &RawValue> = serde_json::from_slice(json).unwrap_or_default();
-    let text = |value: &RawValue| {
-        serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
-    };
-    raw.into_iter().map(|(name, value)| (name, text(value))).collect()
+/// Anything else under that name is the producer's own text, and stays out of the logs.
+fn is_traceparent(header: &str) -> bool {
+    let is_hex = |part: &str| part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    header.split('-').map(str::len).eq([2, 32, 16, 2]) && header.split('-').all(is_hex)
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use sqlx::{Postgres, Transaction};
 
 use super::attempt::Attempt;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::limits;
 
 /// Leaves an aborted transaction that has no savepoints.
@@ -39,7 +39,7 @@ impl<S> Context<S> {
 
     /// The queue that the job came from.
     pub fn queue(&self) -> &str {
-        &self.attempt.queue
+        &self.attempt.meter.queue
     }
 
     /// The job's kind.
@@ -84,20 +84,15 @@ impl<S> Context<S> {
     /// Completes the job as of the commit of `tx`, so that its writes happen exactly once.
     /// Commit it before the handler returns; otherwise the attempt has failed.
     ///
-    /// If the attempt was taken back or cancelled, this fails with [`ErrorKind::LeaseLost`]. It
+    /// If the attempt was taken back or cancelled, this fails with [`LeaseLost`](crate::ErrorKind::LeaseLost). It
     /// also refuses a nested transaction. After any error, nothing of the whole transaction can commit.
     pub async fn complete_in(&self, tx: &mut Transaction<'_, Postgres>) -> Result<()> {
         self.attempt.is_transactional.store(true, Ordering::Release);
-        let complete = self
-            .attempt
-            .shared
-            .records
-            .query("SELECT forebay.complete($1, $2, $3::jsonb)", &self.attempt);
-        let output = self.attempt.output.lock().clone();
-        if let Err(error) = complete.bind(output).execute(&mut **tx).await {
+        let (attempt, output) = (&self.attempt, self.attempt.output.lock().clone());
+        if let Err(error) = attempt.shared.keeper.complete_in(tx, attempt.name(), output).await {
             // Rolling back to a savepoint would revive the writes before it, free to commit.
             sqlx::raw_sql(ABORT_ALL).execute(&mut **tx).await.ok();
-            return Err(error.into());
+            return Err(error);
         }
         Ok(())
     }
@@ -108,12 +103,9 @@ impl<S> Context<S> {
         let (attempt, progress) =
             (&self.attempt, json("progress", progress, limits::HEADER_BYTES)?);
         if attempt.job.is_tracked
-            && !attempt.shared.records.report(attempt, Some(&progress), None).await?
+            && !attempt.shared.keeper.report(attempt.name(), Some(&progress), None).await?
         {
-            return Err(Error::new(
-                ErrorKind::LeaseLost,
-                format!("LeaseLost: this attempt at job {} has ended", self.id()),
-            ));
+            return Err(Error::lease_lost(self.id()));
         }
         Ok(())
     }

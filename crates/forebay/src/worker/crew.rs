@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -12,37 +11,36 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::fetch::Fetcher;
 use super::leases::Leases;
-use super::records::Records;
-use super::run::{HAND_BACK, Runner};
+use super::run::Runner;
 use super::turns::Turns;
-use super::{Worker, finish, heartbeat};
-use crate::attempts::Attempts;
+use super::{Worker, finish, heartbeat, meters};
+use crate::attempts::HAND_BACK;
 use crate::error::Result;
 use crate::outage::Outage;
-use crate::reclaim::{Grace, reclaim};
-use crate::redis::Redis;
-use crate::stream::{self, Stream};
+use crate::source::{Access, Keeper, Source};
 
-const RECLAIM_EVERY: Duration = Duration::from_secs(1);
 /// How long interrupted handlers get to be dropped, and then their reports to be made.
 const DROP_LIMIT: Duration = Duration::from_secs(1);
 const REPORT_LIMIT: Duration = Duration::from_secs(4);
 
-/// Streams that one command can name together: all of them, or in a cluster just one. Each shard
-/// has its own tasks, so an unreachable node holds up no other.
+/// One source, and the entries that are held of it. Each has its own tasks, so an unreachable
+/// server holds up no other.
 pub(super) struct Shard {
-    pub(super) streams: Vec<Stream>,
+    pub(super) source: Box<dyn Source>,
     pub(super) leases: Leases,
     pub(super) shared: Arc<Shared>,
 }
 
 pub(super) struct Shared {
-    pub(super) consumer: Bytes,
-    pub(super) redis: Redis,
-    pub(super) attempts: Attempts,
-    pub(super) records: Records,
-    pub(super) redis_outage: Outage,
-    pub(super) postgres_outage: Outage,
+    pub(super) keeper: Keeper,
+    /// The keeper's.
+    pub(super) outage: Outage,
+}
+
+impl Shared {
+    pub(super) fn new(keeper: Keeper) -> Arc<Self> {
+        Arc::new(Self { keeper, outage: Outage::of("postgres") })
+    }
 }
 
 /// Dropping it stops everything at once, as a crash would.
@@ -53,7 +51,7 @@ pub(super) struct Crew {
     stop_fetching: CancellationToken,
     fetchers: JoinSet<()>,
     _services: JoinSet<()>,
-    _heartbeat: DropGuard,
+    _heartbeat: Option<DropGuard>,
 }
 
 impl Crew {
@@ -62,47 +60,51 @@ impl Crew {
         queues: &[(String, u32)],
     ) -> Result<Self> {
         let Worker { backend, state, handlers, hooks, order, concurrency, timeout, .. } = worker;
-        let turns = Turns::new(order, queues.iter().map(|(_, weight)| *weight));
-        let queues: Vec<_> = queues.iter().map(|(name, _)| name.as_str()).collect();
-        // The random part sets apart two workers in one process, and a container's reused pid.
-        let consumer = format!("{}:{:08x}", crate::process::name(), fastrand::u32(..));
-        tracing::info!(consumer, ?queues, concurrency, "worker started");
-        let shared = Arc::new(Shared {
-            consumer: consumer.into(),
-            redis: backend.0.redis().expect("a Redis"),
-            attempts: Attempts::new(backend.0.database.clone()),
-            records: Records::new(&backend.0.database),
-            redis_outage: Outage::of("redis"),
-            postgres_outage: Outage::of("postgres"),
-        });
-        let shard = |queues: &[&str]| {
-            let streams = queues.iter().map(|queue| backend.0.stream(queue)).collect();
-            Arc::new(Shard { streams, leases: Leases::default(), shared: shared.clone() })
+        let names: Vec<_> = queues.iter().map(|(name, _)| name.as_str()).collect();
+        let Access { consumer, keeper, sources } = backend.open(&names);
+        tracing::info!(consumer, queues = ?names, concurrency, "worker started");
+        let places = sources.iter().map(|source| source.queues().len()).sum();
+        let turns =
+            Turns::new(order, &Vec::from_iter(queues.iter().map(|(_, weight)| *weight)), places);
+        let shared = Shared::new(keeper);
+        let shard =
+            |source| Arc::new(Shard { source, leases: Leases::default(), shared: shared.clone() });
+        let shards: Vec<_> = sources.into_iter().map(shard).collect();
+        let (mut fetchers, mut services) = (JoinSet::new(), JoinSet::new());
+        let _heartbeat = match shared.keeper {
+            Keeper::Postgres(..) => Some(heartbeat::start(shards.clone())?),
+            // Its leases go by this runtime's clock, which a test may have paused.
+            Keeper::Memory(_) => {
+                services.spawn(heartbeat::beat(shards.clone()));
+                None
+            }
         };
-        let shards: Vec<_> = queues
-            .chunks(if backend.0.is_cluster() { 1 } else { queues.len() })
-            .map(shard)
-            .collect();
-        let _heartbeat = heartbeat::start(shards.clone(), backend.0.redis().expect("a Redis"))?;
 
         let runner = Arc::new(Runner { state, handlers, hooks, timeout });
         let (slots, stop_fetching) =
             (Arc::new(Semaphore::new(concurrency)), CancellationToken::new());
-        let (mut fetchers, mut services) = (JoinSet::new(), JoinSet::new());
-        for (place, shard) in shards.iter().enumerate() {
-            let fetcher = Fetcher::new(
-                shard.clone(),
-                runner.clone(),
-                backend.0.redis().expect("a Redis"),
-                slots.clone(),
-                shards.len() == 1,
-                turns.as_ref().map(|turns| turns.seat(place)),
+        let mut first = 0;
+        for shard in shards.iter().cloned() {
+            let seat = turns.as_ref().map(|turns| turns.seat(first));
+            first += shard.source.queues().len();
+            fetchers.spawn(
+                Fetcher::new(
+                    shard.clone(),
+                    runner.clone(),
+                    slots.clone(),
+                    seat,
+                    stop_fetching.clone(),
+                )
+                .run(),
             );
-            fetchers.spawn(fetcher.run(stop_fetching.clone()));
             services.spawn(finish::record(shard.clone()));
             services.spawn(finish::acknowledge(shard.clone()));
-            services.spawn(reclaim_stale(shard.clone()));
+            services.spawn(async move { shard.source.upkeep().await });
         }
+        let all = shards.clone();
+        services.spawn(meters::show_slots(concurrency, move || {
+            all.iter().map(|shard| shard.leases.running()).sum()
+        }));
         let concurrency = concurrency as u32;
         Ok(Self {
             shards,
@@ -151,29 +153,4 @@ impl Drop for Crew {
             shard.leases.interrupt();
         }
     }
-}
-
-async fn reclaim_stale(shard: Arc<Shard>) {
-    let mut graces: Vec<_> = shard.streams.iter().map(|_| Grace::default()).collect();
-    loop {
-        if let Err(error) = reclaim_once(&shard, &mut graces).await {
-            shard.shared.redis_outage.failed(&error);
-            graces.iter_mut().for_each(Grace::restart);
-        }
-        tokio::time::sleep(RECLAIM_EVERY).await;
-    }
-}
-
-async fn reclaim_once(shard: &Shard, graces: &mut [Grace]) -> Result<()> {
-    let Shared { redis, attempts, .. } = &*shard.shared;
-    let found = stream::stale(redis, &shard.streams).await?;
-    for ((stream, grace), found) in shard.streams.iter().zip(graces).zip(found) {
-        if let Some((lease, stale)) = found
-            && grace.is_over(lease)
-            && stale
-        {
-            reclaim(redis, attempts, stream, lease).await?;
-        }
-    }
-    Ok(())
 }

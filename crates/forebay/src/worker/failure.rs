@@ -12,7 +12,7 @@ type AnyError = Box<dyn Error + Send + Sync>;
 ///
 /// Any error or string converts into one that retries after the backoff, so `?` does that. The
 /// error's text and its causes are stored with the job, up to 2,000 characters, and never logged.
-pub struct Failure(pub(super) Ending);
+pub struct Failure(pub(crate) Ending);
 
 impl Failure {
     /// Trying again cannot help: the job is dead now.
@@ -28,6 +28,11 @@ impl Failure {
     /// It is too early: runs again after `delay`, and the attempt is not charged.
     pub fn snooze(delay: Duration) -> Self {
         Self(Ending::Snooze(delay))
+    }
+
+    /// Whether it kills the job, whatever attempts that has left.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self.0, Ending::Permanent(_))
     }
 
     /// Whether it only puts the job off, so that a hook need not report it.

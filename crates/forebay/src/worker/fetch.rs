@@ -1,19 +1,22 @@
 //! Reads new entries, and never more than there are free slots.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::crew::Shard;
-use super::run::{HAND_BACK, Runner};
+use super::meters::Meters;
+use super::run::Runner;
 use super::turns::{Pick, Seat};
-use crate::attempts::Ending;
+use crate::attempts::{Ending, HAND_BACK};
+use crate::entry::unix_millis;
 use crate::error::Result;
 use crate::outage::Backoff;
-use crate::redis::{Redis, refused_with};
-use crate::stream::{self, EntryId};
+use crate::source::Seen;
 
 /// A read is never abandoned, since it may be delivering. So this also bounds shutdown.
 const BLOCK: Duration = Duration::from_millis(500);
@@ -21,32 +24,18 @@ const BLOCK: Duration = Duration::from_millis(500);
 const PEEK_EVERY: Duration = Duration::from_millis(50);
 /// The longest wait between checks for a stream that does not exist yet.
 const MISSING_EVERY: Duration = Duration::from_millis(250);
-/// How long streams in which nothing arrives are taken to end where they did.
-const QUIET_FOR: Duration = Duration::from_secs(4);
 const MOST_ENTRIES: usize = 1000;
 /// The size that one reply is aimed at.
 const REPLY_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Seen {
-    /// It has no group. Naming it would fail a whole read.
-    Missing,
-    Quiet,
-    Ready,
-}
-
 pub(super) struct Fetcher<S> {
     shard: Arc<Shard>,
     runner: Arc<Runner<S>>,
-    /// Its own, because blocking reads hold up a connection.
-    redis: Redis,
     slots: Arc<Semaphore>,
-    /// With no other fetcher, slots may be held through a blocking read.
-    alone: bool,
+    stop: CancellationToken,
+    meters: Vec<Meters>,
     seen: Vec<Seen>,
     peeked: Option<Instant>,
-    /// When the streams were peeked at for a wait that found nothing, and each one's last entry read.
-    quiet: Option<(Instant, Vec<(usize, EntryId)>)>,
     missing_wait: Duration,
     turn: usize,
     /// Without one, the queues simply take turns.
@@ -60,22 +49,22 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
     pub(super) fn new(
         shard: Arc<Shard>,
         runner: Arc<Runner<S>>,
-        redis: Redis,
         slots: Arc<Semaphore>,
-        alone: bool,
         seat: Option<Seat>,
+        stop: CancellationToken,
     ) -> Self {
-        let seen = vec![Seen::Missing; shard.streams.len()];
+        let queues = shard.source.queues();
+        let (seen, meters) =
+            (vec![Seen::Missing; queues.len()], queues.iter().map(Meters::new).collect());
         let missing_wait = Duration::ZERO;
         Self {
             shard,
             runner,
-            redis,
             slots,
-            alone,
+            stop,
+            meters,
             seen,
             peeked: None,
-            quiet: None,
             missing_wait,
             turn: 0,
             seat,
@@ -84,32 +73,21 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         }
     }
 
-    pub(super) async fn run(mut self, stop: CancellationToken) {
-        let (mut backoff, shared) = (Backoff::new(), self.shard.shared.clone());
+    pub(super) async fn run(mut self) {
+        let mut backoff = Backoff::new();
         while let Some(Ok(slot)) =
-            stop.run_until_cancelled(self.slots.clone().acquire_owned()).await
+            self.stop.run_until_cancelled(self.slots.clone().acquire_owned()).await
         {
-            let result = match self.pass(slot).await {
-                // The stream was wiped or replaced, and the enqueuer is making it again.
-                Err(error)
-                    if ["NOGROUP", "UNBLOCKED", "WRONGTYPE"]
-                        .iter()
-                        .any(|code| refused_with(&error, code)) =>
-                {
-                    self.peeked = None;
-                    Ok(())
-                }
-                result => result,
-            };
-            shared.redis_outage.pace(&mut backoff, result).await;
+            let result = self.pass(slot).await;
+            self.shard.source.outage().pace(&mut backoff, result).await;
         }
     }
 
     async fn pass(&mut self, slot: OwnedSemaphorePermit) -> Result<()> {
         // Holding a slot through a call that may hang would starve the other fetchers. Letting it
         // go every time would only pass it from one to the next, for ever.
-        let must_peek = self.peek_is_due();
-        let slot = (self.alone || !(must_peek || self.in_doubt)).then_some(slot);
+        let (must_peek, alone) = (self.peek_is_due(), self.shard.source.can_block());
+        let slot = (alone || !(must_peek || self.in_doubt)).then_some(slot);
         if must_peek {
             self.peek().await?;
         }
@@ -133,7 +111,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             Pick::Nobody => {}
         }
 
-        let slot = slot.filter(|_| self.alone);
+        let slot = slot.filter(|_| alone);
         let live: Vec<_> = (0..streams).filter(|&i| self.seen[i] != Seen::Missing).collect();
         let block = if live.len() < streams { self.missing_wait } else { BLOCK };
         if live.is_empty() {
@@ -175,15 +153,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
     }
 
     async fn peek(&mut self) -> Result<()> {
-        for (seen, peek) in
-            self.seen.iter_mut().zip(stream::peek(&self.redis, &self.shard.streams).await?)
-        {
-            *seen = match peek {
-                None => Seen::Missing,
-                Some(peek) if peek.more => Seen::Ready,
-                Some(_) => Seen::Quiet,
-            };
-        }
+        self.seen = self.shard.source.peek().await?;
         self.peeked = Some(Instant::now());
         self.missing_wait = match self.seen.contains(&Seen::Missing) {
             true => (self.missing_wait * 2).clamp(Duration::from_millis(2), MISSING_EVERY),
@@ -209,9 +179,8 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         block: Duration,
     ) -> Result<()> {
         let shard = self.shard.clone();
-        let streams: Vec<_> = from.iter().map(|&i| &shard.streams[i]).collect();
         let count = (slots.num_permits().min(self.most) / from.len()).max(1);
-        let reading = stream::read(&self.redis, &shard.shared.consumer, &streams, count, block);
+        let reading = shard.source.read(from, count, block);
         let reads = match &self.seat {
             Some(seat) => seat.during(from, reading).await,
             None => reading.await,
@@ -219,12 +188,16 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         // The reply may have been too big to arrive in time, so the next one is small.
         let reads =
             reads.inspect_err(|_| (self.in_doubt, self.peeked, self.most) = (true, None, 1))?;
+        let Some(reads) = reads else {
+            self.peeked = None;
+            return Ok(());
+        };
 
         for &i in from {
             self.seen[i] = Seen::Quiet;
         }
-        let (now, mut jobs, mut bytes) = (Instant::now(), 0, 0);
-        if !reads.is_empty() {
+        let (now, unix_now, mut jobs, mut bytes) = (Instant::now(), unix_millis(), 0, 0);
+        if reads.iter().any(|read| !read.entries.is_empty()) {
             tracing::trace!(target: "forebay::step", step = "read");
         }
         for read in reads {
@@ -240,13 +213,18 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
                     shard.leases.end_unstarted(
                         stream,
                         entry,
-                        Ending::Permanent("its stream entry is malformed".into()),
+                        Ending::Permanent("its entry is malformed".into()),
                     );
                     continue;
                 };
                 jobs += 1;
                 bytes += job.payload.len() + job.headers.len() + 1;
-                self.runner.start(&shard, (stream, entry), job, slots.split(1), now);
+                let meter =
+                    self.meters[stream].of(&job.kind, || self.runner.handlers.has(&job.kind));
+                if let Some(due) = job.run_at_ms {
+                    meter.wait.record(unix_now.saturating_sub(due).max(0) as f64 / 1e3);
+                }
+                self.runner.start(&shard, (stream, entry), job, meter, slots.split(1), now);
             }
         }
         if let Some(fits) = (REPLY_BYTES * jobs).checked_div(bytes) {
@@ -255,48 +233,35 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         Ok(())
     }
 
-    /// Blocks until some stream has an entry, without taking it.
+    /// Blocks until some queue has an entry, without taking it.
     async fn wait(&mut self, block: Duration) -> Result<()> {
-        let (peeked, ends) = match self.quiet.take().filter(|(at, _)| at.elapsed() < QUIET_FOR) {
-            Some(quiet) => quiet,
-            None => {
-                let peeks = stream::peek(&self.redis, &self.shard.streams).await?;
-                let end = |(i, peek): (usize, Option<stream::Peek>)| Some((i, peek?.delivered));
-                (Instant::now(), peeks.into_iter().enumerate().filter_map(end).collect())
-            }
-        };
-        if ends.is_empty() {
-            self.peeked = None;
-            return Ok(());
+        match self
+            .stop
+            .run_until_cancelled(self.shard.source.wait(block))
+            .await
+            .transpose()?
+            .flatten()
+        {
+            Some(ready) => ready.into_iter().for_each(|queue| self.seen[queue] = Seen::Ready),
+            None => self.peeked = None,
         }
-        let (streams, after): (Vec<_>, Vec<_>) =
-            ends.iter().map(|&(i, end)| (&self.shard.streams[i], end)).unzip();
-        let found = stream::wait(&self.redis, &streams, &after, block).await?;
-        for &place in &found {
-            self.seen[ends[place].0] = Seen::Ready;
-        }
-        self.quiet = (found.is_empty() && ends.len() == self.seen.len()).then_some((peeked, ends));
         Ok(())
     }
 
     /// Entries of a reply that was lost would otherwise expire, and be charged without running.
     async fn hand_back_orphans(&mut self) -> Result<()> {
         // Taken first: an entry leaves it only after its acknowledgement.
-        let held = self.shard.leases.entries();
-        for (i, stream) in
-            self.shard.streams.iter().enumerate().filter(|(i, _)| self.seen[*i] != Seen::Missing)
-        {
-            let mut from = Some(EntryId::ZERO);
-            while let Some(start) = from {
-                let owned = stream
-                    .owned_by(&self.redis, &self.shard.shared.consumer, start, MOST_ENTRIES)
-                    .await?;
-                from = owned
-                    .get(MOST_ENTRIES - 1)
-                    .map(|last| EntryId { seq: last.seq.wrapping_add(1), ..*last });
-                for entry in owned.into_iter().filter(|entry| !held.contains(entry)) {
-                    self.shard.leases.end_unstarted(i, entry, HAND_BACK);
-                }
+        let known = self.shard.leases.entries();
+        for queue in (0..self.seen.len()).filter(|&queue| self.seen[queue] != Seen::Missing) {
+            for entry in self
+                .shard
+                .source
+                .held(queue)
+                .await?
+                .into_iter()
+                .filter(|entry| !known.contains(entry))
+            {
+                self.shard.leases.end_unstarted(queue, entry, HAND_BACK);
             }
         }
         self.in_doubt = false;

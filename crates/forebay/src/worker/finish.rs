@@ -1,4 +1,4 @@
-//! Reports ended attempts in batches: failures to Postgres first, and then all to Redis.
+//! Reports ended attempts in batches: failures to the keeper first, and then all to their source.
 //!
 //! Both loops keep trying through an outage, while the heartbeat keeps the entries alive. After a
 //! crash here the entries expire. One whose ending was recorded matches no row, and is not charged
@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
+use super::attempt::Attempt;
 use super::crew::Shard;
 use super::leases::Ticket;
-use crate::attempts::{self, Ending, Fate};
+use crate::attempts::{self, Ending, Fate, HAND_BACK};
 use crate::outage::Backoff;
 
 const ACK_BATCH: usize = 5000;
@@ -28,7 +29,7 @@ pub(super) async fn record(shard: Arc<Shard>) {
         tracing::trace!(target: "forebay::step", step = "failed");
         let fates = loop {
             if let Some(fates) =
-                shared.postgres_outage.pace(&mut backoff, shared.attempts.end(&endings).await).await
+                shared.outage.pace(&mut backoff, shared.keeper.end(&endings).await).await
             {
                 break fates;
             }
@@ -36,15 +37,15 @@ pub(super) async fn record(shard: Arc<Shard>) {
         tracing::trace!(target: "forebay::step", step = "recorded");
         let unmatched = batch.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::LeaseLost);
         for stream in unmatched.map(|((ticket, _), _)| ticket.stream).collect::<BTreeSet<_>>() {
-            let confirm = || shared.attempts.confirm_feeds(&shared.redis, &shard.streams[stream]);
-            while shared.postgres_outage.pace(&mut backoff, confirm().await).await.is_none() {}
+            let confirm = || shard.source.confirm_keeper(stream);
+            while shared.outage.pace(&mut backoff, confirm().await).await.is_none() {}
         }
         let (mut ended, mut locked) = (Vec::new(), Vec::new());
         for ((ticket, ending), fate) in batch.into_iter().zip(fates) {
             if fate == Fate::Locked {
                 locked.push((ticket, ending));
             } else {
-                announce(&shard, ticket, &ending, fate);
+                shard.leases.attempt(ticket).inspect(|attempt| announce(attempt, &ending, fate));
                 ended.push(ticket);
             }
         }
@@ -57,46 +58,44 @@ pub(super) async fn record(shard: Arc<Shard>) {
 }
 
 /// The error's text stays out of the log, since it may quote the payload.
-fn announce(shard: &Shard, ticket: Ticket, ending: &Ending, fate: Fate) {
-    let (id, queue) = (ticket.job, &*shard.streams[ticket.stream].queue);
-    let outcome = match (fate, ending) {
-        (Fate::Dead, _) => {
-            tracing::warn!(id, queue, "job is dead; `forebay dead list` shows why");
-            "dead"
-        }
+fn announce(attempt: &Attempt, ending: &Ending, fate: Fate) {
+    let (job, queue) = (&attempt.job, &*attempt.meter.queue);
+    macro_rules! log {
+        ($level:ident, $outcome:literal, $message:literal) => {{
+            tracing::$level!(id = job.id, kind = job.kind, queue, attempt = job.attempt, $message);
+            $outcome
+        }};
+    }
+    attempt.meter.count(match (fate, ending) {
+        (Fate::Dead, _) => log!(warn, "dead", "job is dead; `forebay job ID` shows why"),
         (Fate::Cancelled, _) => "cancelled",
         (Fate::LeaseLost, Ending::Unconfirmed) => "completed",
-        (Fate::LeaseLost | Fate::Locked, _) => return lease_lost(shard, ticket),
+        // Debug, because a wipe of Redis does this to every running job at once.
+        (Fate::LeaseLost | Fate::Locked, _) => {
+            log!(
+                debug,
+                "lease_lost",
+                "LeaseLost: the attempt was taken back, and its result is ignored"
+            )
+        }
         (Fate::Scheduled, Ending::Snooze(_)) => "snoozed",
         (Fate::Scheduled, Ending::UnknownKind) => {
-            tracing::info!(
-                id,
-                queue,
+            log!(
+                info,
+                "unknown_kind",
                 "no handler for this job's kind; it waits for another worker"
-            );
-            "unknown_kind"
+            )
         }
-        (Fate::Scheduled, _) => {
-            tracing::info!(id, queue, "job failed, and will be retried");
-            "retried"
-        }
-    };
-    count(shard, ticket.stream, outcome, 1);
+        (Fate::Scheduled, _) => log!(info, "retried", "job failed, and will be retried"),
+    });
 }
 
-pub(super) fn lease_lost(shard: &Shard, ticket: Ticket) {
-    let queue = &*shard.streams[ticket.stream].queue;
-    // Debug, because a wipe of Redis does this to every running job at once.
-    tracing::debug!(
-        id = ticket.job,
-        queue,
-        "LeaseLost: the attempt was taken back, and its result is ignored"
-    );
-    count(shard, ticket.stream, "lease_lost", 1);
+pub(super) fn lease_lost(attempt: &Attempt) {
+    announce(attempt, &HAND_BACK, Fate::LeaseLost);
 }
 
 pub(super) async fn acknowledge(shard: Arc<Shard>) {
-    let (shared, mut backoff) = (&shard.shared, Backoff::new());
+    let mut backoff = Backoff::new();
     loop {
         let mut batch = shard.leases.next_to_acknowledge(ACK_BATCH).await;
         tracing::trace!(target: "forebay::step", step = "finished");
@@ -110,32 +109,29 @@ pub(super) async fn acknowledge(shard: Arc<Shard>) {
         let mut first_try = true;
         let pending = loop {
             let calls = groups.iter().zip(&entries);
-            let calls = calls.map(|(list, entries)| {
-                shard.streams[list[0].0.stream].acknowledge(&shared.redis, entries)
-            });
-            match shared.redis_outage.pace(&mut backoff, try_join_all(calls).await).await {
+            let calls =
+                calls.map(|(list, entries)| shard.source.acknowledge(list[0].0.stream, entries));
+            match shard.source.outage().pace(&mut backoff, try_join_all(calls).await).await {
                 Some(pending) => break pending,
                 None => first_try = false,
             }
         };
         tracing::trace!(target: "forebay::step", step = "acknowledged");
-        for (list, pending) in groups.iter().zip(pending).filter(|(list, _)| list[0].1) {
-            // A repeat finds entries gone that the first try did acknowledge.
+        for (list, pending) in groups.iter().zip(pending) {
+            let attempts = shard.leases.release(list.iter().map(|(ticket, _)| *ticket));
+            // A repeat finds entries gone that the first try did acknowledge. Which ones were lost
+            // is not known, only how many.
             let completed = if first_try { pending } else { list.len() };
-            count(&shard, list[0].0.stream, "completed", completed);
-            count(&shard, list[0].0.stream, "lease_lost", list.len().saturating_sub(completed));
+            for (place, attempt) in attempts.into_iter().flatten().enumerate().filter(|_| list[0].1)
+            {
+                match place < completed {
+                    true => attempt.meter.completed.increment(1),
+                    false => attempt.meter.count("lease_lost"),
+                }
+            }
         }
-        shard.leases.release(batch.iter().map(|(ticket, _)| *ticket));
         if batch.len() >= GATHER.0 {
             tokio::time::sleep(GATHER.1).await;
         }
-    }
-}
-
-fn count(shard: &Shard, stream: usize, outcome: &'static str, attempts: usize) {
-    if attempts > 0 {
-        let queue = shard.streams[stream].queue.clone();
-        metrics::counter!("forebay_attempts_total", "queue" => queue, "outcome" => outcome)
-            .increment(attempts as u64);
     }
 }

@@ -61,6 +61,10 @@ impl<S> Handlers<S> {
         &self.queues
     }
 
+    pub(super) fn has(&self, kind: &str) -> bool {
+        self.by_kind.contains_key(kind)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         if let Some(kind) = self.handled_twice {
             return Err(Error::invalid(format!("kind {kind:?} has two handlers")));

@@ -1,7 +1,9 @@
 //! Renews leases from a thread of its own, so that a handler that blocks cannot starve it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use futures_util::future::join_all;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -9,57 +11,56 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::crew::Shard;
 use super::finish;
 use crate::error::{Error, ErrorKind, Result};
-use crate::redis::Redis;
 
 /// A quarter of the shortest lease.
 const TICK: Duration = Duration::from_millis(250);
 /// The most entries in one script.
 const BATCH: usize = 1000;
 
-/// Beats until the guard is dropped. `redis` must not have been used on another runtime.
-pub(super) fn start(shards: Vec<Arc<Shard>>, redis: Redis) -> Result<DropGuard> {
+/// Beats until the guard is dropped.
+pub(super) fn start(shards: Vec<Arc<Shard>>) -> Result<DropGuard> {
     let failed =
         |error| Error::new(ErrorKind::Setup, format!("cannot start the heartbeat thread: {error}"));
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
-    let beat = move || {
-        let beats = shards.iter().map(|shard| beat(shard, &redis));
-        runtime.block_on(stop.run_until_cancelled(join_all(beats)));
-    };
+    let beat = move || runtime.block_on(stop.run_until_cancelled(beat(shards)));
     std::thread::Builder::new().name("forebay-heartbeat".into()).spawn(beat).map_err(failed)?;
     Ok(guard)
 }
 
-async fn beat(shard: &Shard, redis: &Redis) {
-    // A third of each queue's lease, once Redis has said what that is.
-    let mut every = vec![Duration::ZERO; shard.streams.len()];
+pub(super) async fn beat(shards: Vec<Arc<Shard>>) {
+    join_all(shards.iter().map(|shard| beat_for(shard))).await;
+}
+
+async fn beat_for(shard: &Shard) {
+    // A third of each queue's lease, once its source has said what that is.
+    let mut every = vec![Duration::ZERO; shard.source.queues().len()];
     loop {
         tokio::time::sleep(TICK).await;
-        if let Err(error) = renew(shard, redis, &mut every).await {
-            shard.shared.redis_outage.failed(&error);
+        if let Err(error) = renew(shard, &mut every).await {
+            shard.source.outage().failed(&error);
         }
     }
 }
 
-async fn renew(shard: &Shard, redis: &Redis, every: &mut [Duration]) -> Result<()> {
+async fn renew(shard: &Shard, every: &mut [Duration]) -> Result<()> {
     for (stream, due) in shard.leases.due(every).into_iter().enumerate() {
         let Some(due) = due else { continue };
         // With none due it still asks, and so learns at once of a shorter lease or a cancellation.
         for tickets in due.chunks(BATCH).chain(due.is_empty().then_some(&[][..])) {
             let (entries, asked): (Vec<_>, _) =
                 (tickets.iter().map(|ticket| ticket.entry).collect(), Instant::now());
-            let renewal =
-                shard.streams[stream].renew(redis, &shard.shared.consumer, &entries).await?;
+            let renewal = shard.source.renew(stream, &entries).await?;
             every[stream] = (renewal.lease / 3).saturating_sub(TICK);
             shard.leases.renewed(tickets, asked);
             if !renewal.cancelled.is_empty() {
                 shard.leases.cancel(stream, &renewal.cancelled);
             }
             for &ticket in renewal.lost.into_iter().filter_map(|place| tickets.get(place)) {
-                if shard.leases.lose(ticket) {
-                    finish::lease_lost(shard, ticket);
+                if let Some(attempt) = shard.leases.lose(ticket) {
+                    finish::lease_lost(&attempt);
                 }
             }
         }

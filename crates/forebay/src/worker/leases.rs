@@ -5,7 +5,9 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use futures_util::future::AbortHandle;
 use parking_lot::Mutex;
@@ -14,7 +16,7 @@ use tokio::sync::Notify;
 
 use super::attempt::Attempt;
 use crate::attempts::Ending;
-use crate::stream::EntryId;
+use crate::entry::EntryId;
 
 /// How long an entry that never ran is kept alive, for its ending to be reported.
 const UNSTARTED_LIMIT: Duration = Duration::from_secs(300);
@@ -23,11 +25,9 @@ const UNSTARTED_LIMIT: Duration = Duration::from_secs(300);
 #[derive(Clone, Copy)]
 pub(super) struct Ticket {
     slot: usize,
-    /// The stream's place in its shard.
+    /// The queue's place in its shard.
     pub(super) stream: usize,
     pub(super) entry: EntryId,
-    /// The job's id, if the entry was ever seen.
-    pub(super) job: Option<i64>,
 }
 
 #[derive(Default)]
@@ -52,19 +52,21 @@ struct Lease {
     /// fire, and nothing else in this process may be running either.
     give_up_at: Instant,
     renewed: Instant,
+    /// `None` if no handler was to see it.
+    attempt: Option<Arc<Attempt>>,
     /// `None` once the handler has ended.
-    running: Option<Running>,
+    handler: Option<AbortHandle>,
 }
 
-pub(super) struct Running {
-    pub(super) handler: AbortHandle,
-    pub(super) attempt: Arc<Attempt>,
-}
-
-impl Running {
-    fn stop(&self) {
-        self.handler.abort();
-        self.attempt.cancellation.raise();
+impl Lease {
+    /// Returns whether its handler was running.
+    fn stop(&self) -> bool {
+        let Some((handler, attempt)) = self.handler.as_ref().zip(self.attempt.as_ref()) else {
+            return false;
+        };
+        handler.abort();
+        attempt.cancellation.raise();
+        true
     }
 }
 
@@ -79,20 +81,16 @@ impl Leases {
     pub(super) fn hold(
         &self,
         stream: usize,
-        entry: EntryId,
-        running: Running,
+        attempt: Arc<Attempt>,
+        handler: AbortHandle,
         now: Instant,
         longest: Duration,
     ) -> Ticket {
         let mut state = self.state.lock();
         let slot = state.held.vacant_entry();
-        let ticket = Ticket { slot: slot.key(), stream, entry, job: Some(running.attempt.job.id) };
-        slot.insert(Lease {
-            ticket,
-            give_up_at: now + longest,
-            renewed: now,
-            running: Some(running),
-        });
+        let ticket = Ticket { slot: slot.key(), stream, entry: attempt.entry };
+        let (attempt, handler) = (Some(attempt), Some(handler));
+        slot.insert(Lease { ticket, give_up_at: now + longest, renewed: now, attempt, handler });
         ticket
     }
 
@@ -100,21 +98,31 @@ impl Leases {
     pub(super) fn end_unstarted(&self, stream: usize, entry: EntryId, ending: Ending) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let slot = state.held.vacant_entry();
-        let ticket = Ticket { slot: slot.key(), stream, entry, job: None };
+        let ticket = Ticket { slot: slot.key(), stream, entry };
         slot.insert(Lease {
             ticket,
             give_up_at: now + UNSTARTED_LIMIT,
             renewed: now,
-            running: None,
+            attempt: None,
+            handler: None,
         });
         state.to_record.push((ticket, ending));
         self.to_record.notify_one();
     }
 
+    pub(super) fn attempt(&self, ticket: Ticket) -> Option<Arc<Attempt>> {
+        self.state.lock().get(ticket)?.attempt.clone()
+    }
+
+    /// How many handlers are running.
+    pub(super) fn running(&self) -> usize {
+        self.state.lock().held.iter().filter(|(_, lease)| lease.handler.is_some()).count()
+    }
+
     /// Queues an attempt's result, unless it has already ended or its lease was lost.
     pub(super) fn finish(&self, ticket: Ticket, result: Result<(), Ending>) {
         let mut state = self.state.lock();
-        if state.get(ticket).and_then(|lease| lease.running.take()).is_none() {
+        if state.get(ticket).and_then(|lease| lease.handler.take()).is_none() {
             return;
         }
         let waiter = match result {
@@ -168,14 +176,17 @@ impl Leases {
         }
     }
 
-    pub(super) fn release(&self, tickets: impl Iterator<Item = Ticket>) {
+    /// Returns each one's attempt.
+    pub(super) fn release(
+        &self,
+        tickets: impl Iterator<Item = Ticket>,
+    ) -> Vec<Option<Arc<Attempt>>> {
         let mut state = self.state.lock();
-        for ticket in tickets {
-            state.held.remove(ticket.slot);
-        }
+        let attempts = tickets.map(|ticket| state.held.remove(ticket.slot).attempt).collect();
         if state.held.is_empty() {
             self.emptied.notify_one();
         }
+        attempts
     }
 
     /// For each stream that has any entry held, those last renewed more than its `age` ago.
@@ -200,35 +211,35 @@ impl Leases {
     }
 
     /// Stops a handler whose entry is someone else's now, and reports nothing for it.
-    /// Returns whether it was still running.
-    pub(super) fn lose(&self, ticket: Ticket) -> bool {
-        let handler = self.state.lock().get(ticket).and_then(|lease| lease.running.take());
-        let Some(handler) = handler else { return false };
-        handler.stop();
-        self.release([ticket].into_iter());
-        true
+    /// Returns its attempt, if it was still running.
+    pub(super) fn lose(&self, ticket: Ticket) -> Option<Arc<Attempt>> {
+        let mut state = self.state.lock();
+        state.get(ticket).filter(|lease| lease.stop())?.handler = None;
+        drop(state);
+        self.release([ticket].into_iter()).pop().flatten()
     }
 
     /// Tells the handlers of these entries of a stream that their jobs are cancelled.
     pub(super) fn cancel(&self, stream: usize, seqs: &HashSet<i64>) {
-        for (_, Lease { ticket, running, .. }) in &self.state.lock().held {
-            if let Some(running) = running
+        for (_, Lease { ticket, attempt, .. }) in &self.state.lock().held {
+            if let Some(attempt) = attempt
                 .as_ref()
                 .filter(|_| ticket.stream == stream && seqs.contains(&ticket.entry.seq))
             {
-                running.attempt.cancellation.raise();
+                attempt.cancellation.raise();
             }
         }
     }
 
     /// Stops every handler, and returns their tickets.
     pub(super) fn interrupt(&self) -> Vec<Ticket> {
-        let state = self.state.lock();
-        let interrupt = |(_, lease): (usize, &Lease)| {
-            lease.running.as_ref()?.stop();
-            Some(lease.ticket)
-        };
-        state.held.iter().filter_map(interrupt).collect()
+        self.state
+            .lock()
+            .held
+            .iter()
+            .filter(|(_, lease)| lease.stop())
+            .map(|(_, lease)| lease.ticket)
+            .collect()
     }
 
     pub(super) fn entries(&self) -> HashSet<EntryId> {

@@ -1,4 +1,4 @@
-//! Work: runs jobs from streams, and reports how each attempt ended.
+//! Work: runs jobs from their sources, and reports how each attempt ended.
 //!
 //! A job passes through `fetch`, `run` and `finish`, and is in `leases` all the while, where
 //! `heartbeat` keeps it alive. `crew` starts these and stops them in order.
@@ -13,9 +13,10 @@ mod handlers;
 mod heartbeat;
 mod hooks;
 mod leases;
-mod records;
+mod meters;
 mod run;
 mod signal;
+mod testing;
 mod turns;
 
 use std::collections::BTreeSet;
@@ -24,7 +25,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Store};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::Job;
 use crate::limits;
@@ -33,6 +34,7 @@ pub use failure::Failure;
 use handlers::Handlers;
 use hooks::Hook;
 pub use hooks::Next;
+pub use testing::run_handler;
 use turns::Order;
 
 const MOST_CONCURRENCY: usize = 100_000;
@@ -186,13 +188,15 @@ impl<S: Send + Sync + 'static> Worker<S> {
     pub async fn run(self, shutdown: impl Future) -> Result<()> {
         let queues = self.checked_queues()?;
         let mut shutdown = std::pin::pin!(shutdown);
-        tokio::select! {
-            checked = self.backend.0.check_schema() => match checked {
-                Err(error) if error.kind() == ErrorKind::Setup => return Err(error),
-                // Jobs that succeed need no Postgres, so work starts without it.
-                _ => {}
-            },
-            _ = &mut shutdown => return Ok(()),
+        if let Store::Servers(servers) = &self.backend.0 {
+            tokio::select! {
+                checked = servers.check_schema() => match checked {
+                    Err(error) if error.kind() == ErrorKind::Setup => return Err(error),
+                    // A stream's jobs need no Postgres to succeed, so work starts without it.
+                    _ => {}
+                },
+                _ = &mut shutdown => return Ok(()),
+            }
         }
         let grace = self.grace;
         let crew = crew::Crew::start(self, &queues)?;

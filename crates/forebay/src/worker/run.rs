@@ -4,7 +4,9 @@ use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable};
@@ -15,14 +17,12 @@ use super::attempt::Attempt;
 use super::crew::Shard;
 use super::handlers::{Handlers, Work};
 use super::hooks::{Hook, Next};
-use super::leases::Running;
+use super::meters::Meter;
 use super::{Context, Failure};
-use crate::attempts::{Ending, storable};
+use crate::attempts::{Ending, HAND_BACK, storable};
+use crate::entry::{EntryId, Received};
 use crate::outage::Backoff;
-use crate::stream::{Delivery, EntryId};
 
-/// Back to the queue at once, uncharged.
-pub(super) const HAND_BACK: Ending = Ending::Snooze(Duration::ZERO);
 /// How much longer than the handler's timeout its hooks may take.
 const HOOK_MARGIN: Duration = Duration::from_secs(5);
 /// How long after its timeout an attempt is still kept alive, for its ending to be reported.
@@ -43,23 +43,17 @@ impl<S: Send + Sync + 'static> Runner<S> {
         self: &Arc<Self>,
         shard: &Arc<Shard>,
         (stream, entry): (usize, EntryId),
-        job: Delivery,
+        job: Received,
+        meter: Arc<Meter>,
         slot: Option<OwnedSemaphorePermit>,
         now: Instant,
     ) {
-        let queue = shard.streams[stream].queue.clone();
-        let span = tracing::info_span!(
-            "job",
-            id = job.id,
-            kind = job.kind,
-            queue = &*queue,
-            attempt = job.attempt
-        );
         let timeout = job.timeout.unwrap_or(self.timeout).min(super::LONGEST_WAIT);
-        let (payload, attempt) = Attempt::new(shard.shared.clone(), queue, entry, job);
+        let (payload, attempt) = Attempt::new(shard.shared.clone(), meter, entry, job);
         let (attempt, (handler, registration)) = (Arc::new(attempt), AbortHandle::new_pair());
-        let running = Running { handler, attempt: attempt.clone() };
-        let ticket = shard.leases.hold(stream, entry, running, now, timeout + LEASE_MARGIN);
+        let span = attempt.span();
+        let ticket =
+            shard.leases.hold(stream, attempt.clone(), handler, now, timeout + LEASE_MARGIN);
         let (runner, shard) = (self.clone(), shard.clone());
         tokio::spawn(async move {
             // One block, so that a panic while dropping the handler is caught like any other.
@@ -67,7 +61,9 @@ impl<S: Send + Sync + 'static> Runner<S> {
                 let run = runner.run(&attempt, payload, timeout);
                 Abortable::new(run, registration).await.unwrap_or(Err(HAND_BACK))
             };
+            let started = Instant::now();
             let result = AssertUnwindSafe(run.instrument(span)).catch_unwind().await;
+            attempt.meter.run.record(started.elapsed());
             shard.leases.finish(ticket, result.unwrap_or_else(|panic| Err(panicked(&*panic))));
             drop(slot);
         });
@@ -80,7 +76,7 @@ impl<S: Send + Sync + 'static> Runner<S> {
         mut payload: Vec<u8>,
         timeout: Duration,
     ) -> Result<(), Ending> {
-        if attempt.job.needs_start {
+        if attempt.job.needs_start() {
             payload = Box::pin(ask_to_start(attempt)).await.ok_or(HAND_BACK)?.into_bytes();
         }
         let cx = Context { state: self.state.clone(), attempt: attempt.clone() };
@@ -131,7 +127,7 @@ async fn ask_to_start(attempt: &Attempt) -> Option<String> {
     let started = Instant::now();
     while started.elapsed() < START_LIMIT {
         if let Some(answer) =
-            shared.postgres_outage.pace(&mut backoff, shared.records.start(attempt).await).await
+            shared.outage.pace(&mut backoff, shared.keeper.start(attempt.name()).await).await
         {
             return answer;
         }
@@ -143,8 +139,8 @@ async fn ask_to_start(attempt: &Attempt) -> Option<String> {
 async fn store_output(attempt: &Attempt, output: String) -> Result<(), Ending> {
     let (shared, mut backoff) = (&attempt.shared, Backoff::new());
     loop {
-        let stored = shared.records.report(attempt, None, Some(&output)).await;
-        if let Some(is_stored) = shared.postgres_outage.pace(&mut backoff, stored).await {
+        let stored = shared.keeper.report(attempt.name(), None, Some(&output)).await;
+        if let Some(is_stored) = shared.outage.pace(&mut backoff, stored).await {
             return if is_stored { Ok(()) } else { Err(HAND_BACK) };
         }
     }

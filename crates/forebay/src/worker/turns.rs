@@ -1,6 +1,7 @@
 //! Decides which of a worker's queues is read next, by weight or in strict order.
 //!
-//! In a cluster each queue has a fetcher of its own, and they all share one of these.
+//! Each source has a fetcher of its own, and they all share one of these. A queue stands here once
+//! for each source that may deliver it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ pub(super) enum Order {
 
 pub(super) struct Turns {
     is_strict: bool,
+    names: usize,
     state: Mutex<State>,
     moved_on: Arc<Notify>,
 }
@@ -65,15 +67,23 @@ pub(super) struct Seat {
 }
 
 impl Turns {
-    pub(super) fn new(order: Order, weights: impl Iterator<Item = u32>) -> Option<Arc<Self>> {
-        let standing = |weight: u32| Standing {
+    pub(super) fn new(order: Order, weights: &[u32], places: usize) -> Option<Arc<Self>> {
+        let standing = |&weight: &u32| Standing {
             weight: weight.into(),
             served: 0.0,
             is_ready: false,
             asked_at: None,
         };
-        let state = Mutex::new(State { queues: weights.map(standing).collect(), clock: 0.0 });
-        let turns = Self { is_strict: order == Order::Strict, state, moved_on: Arc::default() };
+        let state = Mutex::new(State {
+            queues: weights.iter().cycle().take(places).map(standing).collect(),
+            clock: 0.0,
+        });
+        let turns = Self {
+            is_strict: order == Order::Strict,
+            names: weights.len(),
+            state,
+            moved_on: Arc::default(),
+        };
         (order != Order::InTurn).then(|| Arc::new(turns))
     }
 
@@ -101,7 +111,7 @@ impl Seat {
         let now = Instant::now();
         let ready = || queues.iter().enumerate().filter(|(_, queue)| queue.wants_turn(now));
         let next = match self.is_strict() {
-            true => ready().next(),
+            true => ready().min_by_key(|(place, _)| place % self.turns.names),
             false => ready().min_by(|a, b| a.1.served.total_cmp(&b.1.served)),
         };
         match next {

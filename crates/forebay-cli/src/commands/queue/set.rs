@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use forebay::{QueueChange, QueueSettings};
+use forebay::{Delivery, QueueChange, QueueSettings};
 use serde::Serialize;
 
 use crate::commands::with_postgres;
@@ -16,13 +16,19 @@ use crate::settings::Settings;
 pub(crate) struct Args {
     /// The queue; it need not exist yet
     queue: String,
+    /// How its jobs reach workers: stream, postgres, list or sidekiq; it can be changed under load
+    #[arg(long, value_name = "NAME")]
+    delivery: Option<Delivery>,
+    /// The Redis list to hand jobs off to, in place of PREFIX:{QUEUE}:list or queue:QUEUE
+    #[arg(long, value_name = "KEY", requires = "delivery")]
+    list_key: Option<String>,
     /// How long a worker may be silent before its job is taken back: 1s to 24h, at first 30s
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     lease: Option<Duration>,
-    /// The most jobs that Redis holds: 1 to 1000000, at first 20000
+    /// The most jobs in flight, or in its list: 1 to 1000000, at first 20000
     #[arg(long, value_name = "JOBS")]
     window: Option<u64>,
-    /// The most bytes that Redis holds: 1MiB to 64GiB, at first 64MiB
+    /// The most bytes in flight: 1MiB to 64GiB, at first 64MiB
     #[arg(long, value_name = "SIZE")]
     window_bytes: Option<ByteSize>,
     /// Whether a dead job holds up the later jobs of its order key: at first false
@@ -36,6 +42,8 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 pub(super) struct Stored<'a> {
     queue: &'a str,
+    delivery: String,
+    list_key: Option<String>,
     lease_seconds: f64,
     window: u64,
     window_bytes: u64,
@@ -46,6 +54,8 @@ impl<'a> Stored<'a> {
     pub(super) fn new(queue: &'a str, settings: QueueSettings) -> Self {
         Self {
             queue,
+            delivery: settings.delivery().to_string(),
+            list_key: settings.list_key().map(Into::into),
             lease_seconds: settings.lease().as_secs_f64(),
             window: settings.window(),
             window_bytes: settings.window_bytes(),
@@ -56,6 +66,7 @@ impl<'a> Stored<'a> {
     pub(super) fn table(self) -> String {
         let columns = [
             Text("QUEUE"),
+            Text("DELIVERY"),
             Number("LEASE"),
             Number("WINDOW"),
             Number("WINDOW BYTES"),
@@ -63,6 +74,7 @@ impl<'a> Stored<'a> {
         ];
         let row = [
             self.queue.into(),
+            self.list_key.map_or(self.delivery.clone(), |key| format!("{} {key}", self.delivery)),
             output::duration(Duration::from_secs_f64(self.lease_seconds)),
             self.window.to_string(),
             ByteSize(self.window_bytes).to_string(),
@@ -74,6 +86,12 @@ impl<'a> Stored<'a> {
 
 pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
     let mut change = QueueChange::new();
+    if let Some(delivery) = args.delivery {
+        change = change.delivery(delivery);
+    }
+    if let Some(key) = args.list_key {
+        change = change.list_key(key);
+    }
     if let Some(lease) = args.lease {
         change = change.lease(lease);
     }

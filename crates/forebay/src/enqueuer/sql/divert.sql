@@ -1,4 +1,5 @@
--- Takes the staged rows with the ids $1: to the dead if too large or expired, otherwise to the schedule.
+-- Takes the staged rows with the ids $1: to the dead if too large, expired or unfit for their
+-- delivery, otherwise to the schedule.
 -- Locked rows stay. Returns how many went, the earliest time in microseconds, and the dead ids.
 WITH taken AS (
     DELETE FROM forebay.staged_jobs
@@ -7,6 +8,8 @@ WITH taken AS (
         WHEN forebay.size_fault(payload_bytes) IS NOT NULL
             THEN forebay.add_error(errors, attempt, forebay.size_fault(payload_bytes))
         WHEN forebay.deadline(options) <= greatest(now(), run_at) THEN forebay.add_expiry(errors, attempt)
+        WHEN run_at <= now() AND forebay.ack_fault(queue, forebay.needs_ack(order_key, options)) IS NOT NULL
+            THEN forebay.add_error(errors, attempt, forebay.ack_fault(queue, forebay.needs_ack(order_key, options)))
     END AS fatal_errors
 ), buried AS (
     INSERT INTO forebay.dead_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,

@@ -1,5 +1,6 @@
 -- Moves exactly these staged rows into flight, and returns their entries' fields.
--- $1 the rows' addresses; $2 their ids, ascending; $3 and $4 each id's epoch and seq; $5 the last seq.
+-- $1 the rows' addresses; $2 their ids, ascending; $3 and $4 each id's epoch and seq; $5 the last seq;
+-- $6 those of their queues that deliver from Postgres, whose jobs go on offer at once.
 -- A row that is locked, or has changed since the scan, stays. A repeat moves nothing.
 WITH taken AS (
     DELETE FROM forebay.staged_jobs AS job
@@ -9,6 +10,10 @@ WITH taken AS (
       AND CASE WHEN job.xmax = 0 THEN true ELSE EXISTS (
           SELECT FROM forebay.staged_jobs WHERE ctid = job.ctid FOR UPDATE SKIP LOCKED) END
     RETURNING width_bucket(id, $2) AS n, job.*
+), offered AS (
+    INSERT INTO forebay.leases (queue, seq, epoch)
+    SELECT queue, $4[n], $3[n] FROM taken
+    WHERE (SELECT count(pg_notify('forebay.offers', name)) > 0 FROM unnest($6) AS name) AND queue = ANY ($6)
 )
 INSERT INTO forebay.in_flight_jobs (seq, epoch, id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
         enqueued_at, payload_bytes, run_at, errors, attempt, recall_at)
@@ -17,5 +22,5 @@ SELECT $4[n], $3[n], id, queue, kind, payload, headers, max_attempts, priority, 
 FROM taken
 -- Recorded in a sequence, which leaves no dead row behind, so that no seq is given out twice.
 WHERE (SELECT setval('forebay.entry_seq', $5)) IS NOT NULL
-RETURNING seq, id, kind, attempt, max_attempts, CASE WHEN options ? 'private' THEN 'null' ELSE payload::text END,
-    headers::text, options::text
+RETURNING seq, id, kind, attempt, max_attempts,
+    CASE WHEN options ? 'private' OR queue = ANY ($6) THEN 'null' ELSE payload::text END, headers::text, options::text, run_at

@@ -1,7 +1,10 @@
--- Starts a new epoch, above $2, for each of the queues $1, on the server and timeline $3.
--- It is never below the clock, so that it also passes epochs that a restore has forgotten.
-INSERT INTO forebay.streams AS stream (queue, epoch, origin, delivery)
-SELECT queue, greatest(last + 1, extract(epoch FROM now())::bigint), $3, 'stream'
-FROM unnest($1, $2) AS broken (queue, last)
-ON CONFLICT (queue) DO UPDATE SET epoch = greatest(excluded.epoch, stream.epoch + 1), origin = excluded.origin, delivery = excluded.delivery
+-- Starts a new epoch, above $2, for each of the queues $1, on the server and timeline $3, with the
+-- delivery $4 and the list $5. It is never below the clock, so that it also passes epochs that a
+-- restore has forgotten. Every lease of the old epoch ends with it.
+WITH revoked AS (DELETE FROM forebay.leases WHERE queue = ANY ($1))
+INSERT INTO forebay.streams AS stream (queue, epoch, origin, delivery, list_key)
+SELECT queue, greatest(last + 1, extract(epoch FROM now())::bigint), $3, delivery, list_key
+FROM unnest($1, $2, $4, $5) AS broken (queue, last, delivery, list_key)
+ON CONFLICT (queue) DO UPDATE SET epoch = greatest(excluded.epoch, stream.epoch + 1), origin = excluded.origin,
+    delivery = excluded.delivery, list_key = excluded.list_key
 RETURNING queue::text, epoch

@@ -26,6 +26,14 @@ local function mark_field(mark, name)
   return is('hash', mark) and redis.call('HGET', mark, name) or ''
 end
 
+-- Whether a watermark is as it was `seen`. * stands for any that is older than `epoch`.
+local function is_replaceable(mark, epoch, seen)
+  local found = mark_field(mark, 'epoch')
+  return found == seen or (seen == '*' and (tonumber(found) or 0) < tonumber(epoch))
+end
+
+local RECLAIMER = 'forebay-reclaimer'
+
 -- A consumer that never reads. It vanishes if anyone destroys the group and makes another.
 local function marker(epoch)
   return 'forebay-epoch-' .. epoch

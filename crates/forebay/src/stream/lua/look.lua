@@ -1,14 +1,18 @@
 -- Reports what is acknowledged. It also publishes the lease, and drops consumers that are gone.
 -- ARGV: epoch, lease in milliseconds, horizon.
--- Answers {'ok', {last, first, delivered, through, pending, stale}}; see `Look`. Safe to repeat.
+-- Answers {'ok', {last, first, delivered, through, pending, stale, workers}}; see `Look`. Safe to repeat.
 local MOST_PENDING = 50000
 local lease = tonumber(ARGV[2])
 if state.lease ~= ARGV[2] then redis.call('HSET', mark, 'lease_ms', ARGV[2]) end
 
 -- Deleting a consumer would acknowledge its pending entries. A live one with none just comes back.
+local workers = 0
 for _, consumer in ipairs(state.consumers) do
-  if consumer.pending == 0 and consumer.idle > 2 * lease and consumer.name ~= marker(epoch) then
+  if consumer.name == marker(epoch) then
+  elseif consumer.pending == 0 and consumer.idle > 2 * lease then
     redis.call('XGROUP', 'DELCONSUMER', stream, GROUP, consumer.name)
+  elseif consumer.name ~= RECLAIMER and consumer.idle < math.max(lease, 15000) then
+    workers = workers + 1
   end
 end
 
@@ -24,4 +28,4 @@ end
 
 local stale = oldest ~= nil and #redis.call('XPENDING', stream, GROUP, 'IDLE', 2 * lease, '-', '+', 1) > 0
 local first = state.first and seq_of(state.first[1]) or false
-return { 'ok', { state.last, first, delivered, through, pending, stale } }
+return { 'ok', { state.last, first, delivered, through, pending, stale, workers } }

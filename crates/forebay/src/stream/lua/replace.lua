@@ -2,7 +2,7 @@
 -- ARGV: epoch, lease in milliseconds, the watermark's epoch as last seen, Postgres's origin.
 -- A repeat, or a deposed leader's late call, finds another watermark and does nothing.
 local stream, mark, epoch = KEYS[1], KEYS[2], ARGV[1]
-if mark_field(mark, 'epoch') ~= ARGV[3] then return 0 end
+if not is_replaceable(mark, epoch, ARGV[3]) then return 0 end
 
 -- Many consumers create their group at start. If nothing was ever added it is kept, so that
 -- their blocked reads do not fail.

@@ -4,7 +4,9 @@
 local answers = {}
 for i = 1, #KEYS, 2 do
   local summary, answer = redis.pcall('XPENDING', KEYS[i], GROUP), { 0, false }
-  if summary[1] ~= 0 then
+  if summary.err and string.find(summary.err, 'NOGROUP', 1, true) then
+    answer = false
+  elseif summary[1] ~= 0 then
     local lease = tonumber(mark_field(KEYS[i + 1], 'lease_ms'))
     answer = lease and find_group(KEYS[i])
       and { lease, #redis.call('XPENDING', KEYS[i], GROUP, 'IDLE', lease, '-', '+', 1) > 0 } or false

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use sqlx::postgres::{PgPoolOptions, PgRow};
-use sqlx::{PgPool, Row};
+use sqlx::{PgConnection, PgPool, Row};
 
-use super::attempt::Attempt;
 use crate::database::Database;
+use crate::entry::EntryId;
 use crate::error::Result;
 use crate::schema::Schema;
 use crate::session::{Query, within};
@@ -15,13 +15,13 @@ const CONNECTIONS: u32 = 4;
 const LIMIT: Duration = Duration::from_secs(3);
 
 /// Opens connections as they are needed, and closes them when idle.
-pub(super) struct Records {
+pub(crate) struct Records {
     pool: PgPool,
     schema: Schema,
 }
 
 impl Records {
-    pub(super) fn new(database: &Database) -> Self {
+    pub(crate) fn new(database: &Database) -> Self {
         let pool = PgPoolOptions::new().max_connections(CONNECTIONS).test_before_acquire(false);
         Self {
             pool: pool.acquire_timeout(LIMIT).connect_lazy_with(database.connect_options().clone()),
@@ -30,24 +30,37 @@ impl Records {
     }
 
     /// `$1` and `$2` name the attempt.
-    pub(super) fn query(&self, sql: &'static str, attempt: &Attempt) -> Query {
-        sqlx::query(self.schema.sql(sql)).bind(attempt.job.id).bind(attempt.entry.text())
+    fn query(&self, sql: &'static str, attempt: (i64, EntryId)) -> Query {
+        sqlx::query(self.schema.sql(sql)).bind(attempt.0).bind(attempt.1.text())
     }
 
     /// The payload, unless the attempt must not run.
-    pub(super) async fn start(&self, attempt: &Attempt) -> Result<Option<String>> {
+    pub(crate) async fn start(&self, attempt: (i64, EntryId)) -> Result<Option<String>> {
         Ok(self.row(self.query("SELECT forebay.start($1, $2)::text", attempt)).await?.try_get(0)?)
     }
 
     /// Returns false if the attempt has ended.
-    pub(super) async fn report(
+    pub(crate) async fn report(
         &self,
-        attempt: &Attempt,
+        attempt: (i64, EntryId),
         progress: Option<&str>,
         output: Option<&str>,
     ) -> Result<bool> {
         let report = self.query("SELECT forebay.report($1, $2, $3::jsonb, $4::jsonb)", attempt);
         Ok(self.row(report.bind(progress).bind(output)).await?.try_get(0)?)
+    }
+
+    pub(crate) async fn complete_in(
+        &self,
+        tx: &mut PgConnection,
+        attempt: (i64, EntryId),
+        output: Option<String>,
+    ) -> Result<()> {
+        self.query("SELECT forebay.complete($1, $2, $3::jsonb)", attempt)
+            .bind(output)
+            .execute(tx)
+            .await?;
+        Ok(())
     }
 
     async fn row(&self, query: Query) -> Result<PgRow> {

@@ -1,0 +1,135 @@
+//! One attempt at a job on its way to a worker, whatever delivers it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+use sqlx::Row;
+use sqlx::postgres::PgRow;
+
+use crate::error::Result;
+
+/// From 1970 to 2000, where Postgres counts from.
+const POSTGRES_EPOCH_MILLIS: i64 = 946_684_800_000;
+
+/// `EPOCH-SEQ`. It names one attempt, and is never used twice.
+///
+/// Redis's halves are unsigned. Ours are small; someone else's may wrap, and then match no row.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub(crate) struct EntryId {
+    pub(crate) epoch: i64,
+    pub(crate) seq: i64,
+}
+
+impl EntryId {
+    pub(crate) const ZERO: Self = Self { epoch: 0, seq: 0 };
+
+    pub(crate) fn text(self) -> String {
+        format!("{}-{}", self.epoch as u64, self.seq as u64)
+    }
+}
+
+/// What a job's entry holds.
+pub(crate) struct Fields<'a> {
+    pub(crate) id: i64,
+    pub(crate) kind: &'a str,
+    pub(crate) attempt: i32,
+    pub(crate) max_attempts: i32,
+    pub(crate) payload: &'a str,
+    pub(crate) headers: Option<&'a str>,
+    pub(crate) terms: Terms,
+    /// When the attempt became due, in Unix milliseconds.
+    pub(crate) run_at_ms: i64,
+}
+
+impl<'a> Fields<'a> {
+    /// Reads the columns that follow the seq in `move.sql`.
+    pub(crate) fn from_row(row: &'a PgRow) -> Result<Self> {
+        let options: Option<&str> = row.try_get_unchecked(7)?;
+        Ok(Self {
+            id: row.try_get_unchecked(1)?,
+            kind: row.try_get_unchecked(2)?,
+            attempt: row.try_get_unchecked(3)?,
+            max_attempts: row.try_get_unchecked(4)?,
+            payload: row.try_get_unchecked(5)?,
+            headers: row.try_get_unchecked(6)?,
+            terms: options.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
+            // A timestamp as it is sent, since converting it would cost the server more.
+            run_at_ms: row.try_get_unchecked::<i64, _>(8)? / 1000 + POSTGRES_EPOCH_MILLIS,
+        })
+    }
+}
+
+/// What a worker must know of a job's options. Times are in seconds.
+#[derive(Clone, Copy, Default, serde::Deserialize)]
+#[serde(default)]
+pub(crate) struct Terms {
+    pub(crate) timeout: Option<f64>,
+    pub(crate) expires_at: Option<f64>,
+    pub(crate) private: bool,
+    pub(crate) track_for: Option<f64>,
+}
+
+/// A value that was not written as a string is there as its JSON.
+pub(crate) type Headers = BTreeMap<String, String>;
+
+/// A job as a worker reads it. It owns its bytes, so a long job does not pin its whole batch.
+#[derive(Default)]
+pub(crate) struct Received {
+    pub(crate) id: i64,
+    pub(crate) kind: String,
+    pub(crate) attempt: u32,
+    pub(crate) max_attempts: u32,
+    pub(crate) payload: Vec<u8>,
+    pub(crate) headers: Vec<u8>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) run_at_ms: Option<i64>,
+    pub(crate) is_tracked: bool,
+    pub(crate) is_private: bool,
+    pub(crate) expires: bool,
+}
+
+impl Received {
+    /// Whether Postgres must be asked before it runs.
+    pub(crate) fn needs_start(&self) -> bool {
+        self.is_tracked || self.is_private || self.expires
+    }
+
+    pub(crate) fn take_headers(&mut self) -> Headers {
+        let json = std::mem::take(&mut self.headers);
+        if json.is_empty() {
+            return Headers::new();
+        }
+        let raw: BTreeMap<String, &RawValue> = serde_json::from_slice(&json).unwrap_or_default();
+        let text = |value: &RawValue| {
+            serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
+        };
+        raw.into_iter().map(|(name, value)| (name, text(value))).collect()
+    }
+}
+
+impl From<Fields<'_>> for Received {
+    fn from(job: Fields<'_>) -> Self {
+        Self {
+            id: job.id,
+            kind: job.kind.into(),
+            attempt: job.attempt.unsigned_abs(),
+            max_attempts: job.max_attempts.unsigned_abs(),
+            payload: job.payload.into(),
+            headers: job.headers.unwrap_or_default().into(),
+            timeout: job
+                .terms
+                .timeout
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+            run_at_ms: Some(job.run_at_ms),
+            is_tracked: job.terms.track_for.is_some(),
+            is_private: job.terms.private,
+            expires: job.terms.expires_at.is_some(),
+        }
+    }
+}
+
+/// This machine's clock, for metrics alone.
+pub(crate) fn unix_millis() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+}

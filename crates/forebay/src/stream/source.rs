@@ -1,0 +1,214 @@
+//! Streams that one command can name together, as a consumer's source.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Stream, consume, reclaim};
+use crate::attempts::Attempts;
+use crate::entry::EntryId;
+use crate::error::Result;
+use crate::outage::Outage;
+use crate::reclaim::Grace;
+use crate::redis::{Redis, refused_with};
+use crate::source::{Doubt, Read, Renewal, Seen, Source};
+
+/// How long streams in which nothing arrives are taken to end where they did.
+const QUIET_FOR: Duration = Duration::from_secs(4);
+const RECLAIM_EVERY: Duration = Duration::from_secs(1);
+/// In rounds of reclaiming.
+const CHECK_IN_EVERY: u64 = 10;
+const PAGE: usize = 1000;
+
+/// The places of the streams that exist, with each one's last entry read.
+type Ends = Vec<(usize, EntryId)>;
+
+pub(crate) struct Streams {
+    names: Vec<Arc<str>>,
+    streams: Vec<Stream>,
+    link: Arc<Link>,
+    /// Its own, because blocking reads hold up a connection.
+    reader: Redis,
+    is_alone: bool,
+    /// As found for a wait in which nothing came, and when.
+    quiet: Mutex<Option<(Instant, Ends)>>,
+}
+
+/// What all of a consumer's streams share.
+struct Link {
+    consumer: Bytes,
+    redis: Redis,
+    renewer: Redis,
+    attempts: Arc<Attempts>,
+    doubt: Arc<Doubt>,
+    outage: Outage,
+}
+
+impl Streams {
+    /// One source for each of these groups of streams.
+    pub(crate) fn open(
+        groups: Vec<Vec<Stream>>,
+        redis: Redis,
+        consumer: &str,
+        attempts: Arc<Attempts>,
+        doubt: Arc<Doubt>,
+    ) -> impl Iterator<Item = Self> + use<> {
+        let (consumer, renewer) = (consumer.to_owned().into(), redis.apart());
+        let link = Arc::new(Link {
+            consumer,
+            redis,
+            renewer,
+            attempts,
+            doubt,
+            outage: Outage::of("redis"),
+        });
+        let is_alone = groups.len() == 1;
+        groups.into_iter().map(move |streams| Self {
+            names: streams.iter().map(|stream| stream.queue.clone()).collect(),
+            streams,
+            reader: link.redis.apart(),
+            link: link.clone(),
+            is_alone,
+            quiet: Mutex::default(),
+        })
+    }
+
+    /// `None` if a stream was wiped, replaced or removed.
+    fn unless_gone<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        let Err(error) = result else { return result.map(Some) };
+        self.link.doubt.raise();
+        let is_gone =
+            ["NOGROUP", "UNBLOCKED", "WRONGTYPE"].iter().any(|code| refused_with(&error, code));
+        if is_gone { Ok(None) } else { Err(error) }
+    }
+
+    async fn peeks(&self) -> Result<Vec<Option<consume::Peek>>> {
+        let peeks = consume::peek(&self.reader, &self.streams).await;
+        if !peeks.as_ref().is_ok_and(|peeks| peeks.iter().all(Option::is_some)) {
+            self.link.doubt.raise();
+        }
+        peeks
+    }
+
+    async fn tend(&self, graces: &mut [Grace], checks_in: bool) -> Result<()> {
+        let Link { consumer, redis, attempts, .. } = &*self.link;
+        let mut live = Vec::new();
+        for ((stream, grace), found) in
+            self.streams.iter().zip(graces).zip(consume::stale(redis, &self.streams).await?)
+        {
+            let Some((lease, stale)) = found else { continue };
+            live.push(stream);
+            if grace.is_over(lease) && stale {
+                reclaim(redis, attempts, stream, lease).await?;
+            }
+        }
+        if checks_in && !live.is_empty() {
+            self.unless_gone(consume::check_in(redis, consumer, &live).await)?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Source for Streams {
+    fn queues(&self) -> &[Arc<str>] {
+        &self.names
+    }
+
+    fn outage(&self) -> &Outage {
+        &self.link.outage
+    }
+
+    fn can_block(&self) -> bool {
+        self.is_alone && !self.link.doubt.is_confirmed()
+    }
+
+    async fn peek(&self) -> Result<Vec<Seen>> {
+        let seen = |peek: Option<consume::Peek>| match peek {
+            None => Seen::Missing,
+            Some(peek) if peek.more => Seen::Ready,
+            Some(_) => Seen::Quiet,
+        };
+        Ok(self.peeks().await?.into_iter().map(seen).collect())
+    }
+
+    async fn wait(&self, block: Duration) -> Result<Option<Vec<usize>>> {
+        let quiet = self.quiet.lock().take();
+        let (peeked, ends): (_, Ends) = match quiet.filter(|(at, _)| at.elapsed() < QUIET_FOR) {
+            Some(quiet) => quiet,
+            None => {
+                let peeks = self.peeks().await?.into_iter().enumerate();
+                (Instant::now(), peeks.filter_map(|(i, peek)| Some((i, peek?.delivered))).collect())
+            }
+        };
+        if ends.is_empty() {
+            return Ok(None);
+        }
+        let (streams, after): (Vec<_>, Vec<_>) =
+            ends.iter().map(|&(i, end)| (&self.streams[i], end)).unzip();
+        let Some(found) =
+            self.unless_gone(consume::wait(&self.reader, &streams, &after, block).await)?
+        else {
+            return Ok(None);
+        };
+        let ready: Vec<_> = found.into_iter().map(|place| ends[place].0).collect();
+        *self.quiet.lock() =
+            (ready.is_empty() && ends.len() == self.streams.len()).then_some((peeked, ends));
+        Ok(Some(ready))
+    }
+
+    async fn read(
+        &self,
+        from: &[usize],
+        count: usize,
+        block: Duration,
+    ) -> Result<Option<Vec<Read>>> {
+        let streams: Vec<_> = from.iter().map(|&i| &self.streams[i]).collect();
+        self.unless_gone(
+            consume::read(&self.reader, &self.link.consumer, &streams, count, block).await,
+        )
+    }
+
+    async fn held(&self, queue: usize) -> Result<Vec<EntryId>> {
+        let (mut held, mut from) = (Vec::new(), Some(EntryId::ZERO));
+        while let Some(start) = from {
+            let page =
+                self.streams[queue].owned_by(&self.reader, &self.link.consumer, start, PAGE).await;
+            let page = self.unless_gone(page)?.unwrap_or_default();
+            from =
+                page.get(PAGE - 1).map(|last| EntryId { seq: last.seq.wrapping_add(1), ..*last });
+            held.extend(page);
+        }
+        Ok(held)
+    }
+
+    async fn renew(&self, queue: usize, entries: &[EntryId]) -> Result<Renewal> {
+        self.streams[queue].renew(&self.link.renewer, &self.link.consumer, entries).await
+    }
+
+    async fn acknowledge(&self, queue: usize, entries: &[EntryId]) -> Result<usize> {
+        self.streams[queue].acknowledge(&self.link.redis, entries).await
+    }
+
+    async fn confirm_keeper(&self, queue: usize) -> Result<()> {
+        self.streams[queue].confirm_fed_by(&self.link.redis, &self.link.attempts).await
+    }
+
+    async fn upkeep(&self) {
+        let mut graces: Vec<_> = self.streams.iter().map(|_| Grace::default()).collect();
+        for round in 0.. {
+            // Often at first, when its streams may be only just being made.
+            if let Err(error) =
+                self.tend(&mut graces, round < 3 || round % CHECK_IN_EVERY == 0).await
+            {
+                self.link.outage.failed(&error);
+                graces.iter_mut().for_each(Grace::restart);
+            }
+            tokio::time::sleep(RECLAIM_EVERY).await;
+        }
+    }
+}
