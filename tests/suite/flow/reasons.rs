@@ -83,7 +83,7 @@ async fn a_job_waits_for_the_window_but_first_of_all_for_a_leader_to_empty_it() 
     stage(&rig, 3, "", "").await;
     let (enqueuer, _) = rig.enqueuer();
     until_in_flight(&rig, 2).await;
-    assert_why(&rig, 3, "window: its queue's window is full, with 2 jobs in Redis").await;
+    assert_why(&rig, 3, "window: its queue's window is full, with 2 jobs in flight").await;
     enqueuer.stop().await;
     eventually("the leader to be missed", async || {
         why(&rig, 3).await.unwrap() == "leader: no enqueuer is leading"
