@@ -4,8 +4,10 @@ mod grants;
 mod servers;
 mod vacuum;
 
+use forebay::{Backend, Database};
 use forebay_tests::plain::Plain;
 use forebay_tests::process::Process;
+use forebay_tests::puppet::Puppet;
 use forebay_tests::rig::Rig;
 use forebay_tests::wait::eventually;
 use serde_json::Value;
@@ -91,14 +93,18 @@ async fn its_remedies_lead_from_an_empty_database_to_a_clean_report() {
 }
 
 #[tokio::test]
-async fn jobs_that_wait_for_a_pause_their_time_or_a_busy_worker_are_no_fault() {
+async fn jobs_that_wait_for_a_pause_their_time_a_list_or_a_busy_worker_are_no_fault() {
     let rig = Rig::new().await;
     rig.execute("SELECT forebay.pause('paused')").await;
+    rig.execute("SELECT forebay.set_queue('listed', delivery => 'list')").await;
+    rig.enqueue_many("listed", 1).await;
     rig.enqueue_many("paused", 1).await;
     rig.enqueue("queue => 'later', run_at => now() + interval '1 hour'").await;
     rig.enqueue_many("default", 5).await;
     let _enqueuer = rig.enqueuer();
     Plain::on(&rig, "default").read(1).await;
+    let list = ["LLEN", &format!("{}:{{listed}}:list", rig.schema)];
+    eventually("the hand-off", async || rig.redis(&list).await.as_i64() == Some(1)).await;
     assert_eq!(Report::of(&site_of(&rig), "").await.0["faults"], 0);
 }
 
@@ -116,6 +122,19 @@ async fn queues_that_need_redis_are_named_when_it_has_no_url() {
 
     site.sql("SELECT forebay.set_queue(queue, delivery => 'postgres') FROM forebay.queues").await;
     Report::of(&site, "").await.has("delivery", "ok", "no queue needs Redis");
+}
+
+#[tokio::test]
+async fn workers_are_missed_and_found_without_redis_too() {
+    let site = Site { redis_url: String::new(), ..Site::new() };
+    site.run("queue set default --delivery postgres");
+    site.enqueue("welcome");
+    let _enqueuer = site.enqueuer();
+    Report::until(&site, "", "workers", "fault", "default (1 job on offer)").await;
+    let database = Database::new(&site.database_url).unwrap().schema(&site.schema).unwrap();
+    let mut worker = Puppet::start(Backend::postgres(database));
+    let _held = worker.next().await;
+    assert_eq!(Report::of(&site, "").await.0["faults"], 0);
 }
 
 #[tokio::test]

@@ -4,13 +4,31 @@ use forebay_tests::process::Process;
 use forebay_tests::proxy::Proxy;
 use forebay_tests::servers::{private_redis, shared_postgres, shared_redis};
 use forebay_tests::wait::eventually;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Site;
 
 fn json_lines(log: &str) -> Vec<Value> {
     let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
     log.lines().map(parse).collect()
+}
+
+#[tokio::test]
+async fn a_failed_job_is_logged_with_its_id_kind_queue_and_attempt() {
+    let site = Site::new();
+    let _enqueuer = site.enqueuer();
+    for format in ["text", "json"] {
+        let id = site.enqueue(&format!("welcome --queue {format} --max-attempts 1"));
+        let worker = site.worker(&format!("--queue {format} --log-format {format}"), "exit 1");
+        let line = worker.line("job is dead").await;
+        let fields = json!({ "id": id, "kind": "welcome", "queue": format, "attempt": 1 });
+        for (name, value) in fields.as_object().unwrap() {
+            match format {
+                "text" => assert!(line.contains(&format!("{name}={value}")), "{line}"),
+                _ => assert_eq!(&json_lines(&line)[0][name], value, "{line}"),
+            }
+        }
+    }
 }
 
 #[tokio::test]
@@ -30,21 +48,21 @@ async fn an_outage_of_either_server_is_logged_when_it_starts_and_not_at_each_try
     for link in [&redis, &postgres] {
         let before = link.connections();
         link.cut();
-        eventually("many tries to connect", async || link.connections() > before + 8).await;
+        eventually("many tries to connect", async || link.connections() > before + 10).await;
         link.heal();
         site.job_in("in_flight", site.enqueue("after")).await;
     }
     enqueuer.line("working again").await;
 
     let lines = json_lines(&enqueuer.stderr());
-    // Two tasks use each server. Each may warn again after half a minute, on a slow machine.
-    let allowed = 1..=2 * (1 + started.elapsed().as_secs() as usize / 30);
+    // Up to three tasks use a server. Each may warn again after half a minute, on a slow machine.
+    let allowed = 1..=3 * (1 + started.elapsed().as_secs() as usize / 30);
     for server in ["redis", "postgres"] {
         let warnings =
             lines.iter().filter(|line| line["level"] == "warn" && line["server"] == server);
         assert!(allowed.contains(&warnings.count()), "{server}: {lines:#?}");
     }
-    assert!(lines.len() <= 10 * allowed.end(), "{lines:#?}");
+    assert!(lines.len() <= 7 * allowed.end(), "{lines:#?}");
 }
 
 #[tokio::test]
