@@ -28,7 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// How long tasks get to be dropped at exit. Dropping a job's task is what kills its program.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
 
-/// A transactional outbox and job queue: Postgres keeps the jobs, Redis Streams deliver them
+/// A transactional outbox and job queue: Postgres keeps the jobs, and Redis or Postgres delivers them
 #[derive(Parser)]
 #[command(name = "forebay", version, max_term_width = 100)]
 #[command(after_help = "To try it on private servers, run `forebay dev`.")]
