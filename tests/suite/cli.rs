@@ -2,10 +2,13 @@
 
 mod admin;
 mod cron;
+mod dead;
 mod dev;
 mod doctor;
 mod durations;
 mod enqueuer;
+mod files;
+mod finding;
 mod flow;
 mod job;
 mod logs;

@@ -10,6 +10,7 @@ mod harness;
 mod languages;
 mod lifecycle;
 mod manual;
+mod mending;
 mod migrations;
 mod mistakes;
 mod outcomes;

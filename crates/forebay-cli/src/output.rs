@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
-use forebay::AttemptError;
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 /// How many ids a message names.
@@ -22,16 +22,42 @@ pub(crate) struct Format {
 impl Format {
     /// Prints `data`, or else what `text` makes of it.
     pub(crate) fn print<T: Serialize>(self, data: T, text: impl FnOnce(T) -> String) -> Result<()> {
-        print(&if self.json { json(&data)? } else { text(data) })
+        print(&self.render(data, text)?)
+    }
+
+    pub(crate) fn render<T: Serialize>(
+        self,
+        data: T,
+        text: impl FnOnce(T) -> String,
+    ) -> Result<String> {
+        Ok(if self.json { json(&data)? } else { text(data) })
+    }
+
+    pub(crate) fn is_json(self) -> bool {
+        self.json
     }
 }
 
 /// Prints a line on standard output. A reader that has had enough, such as `head`, is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
+    offer(text).map(drop)
+}
+
+/// Like [`print`], and says whether anyone still reads.
+pub(crate) fn offer(text: &str) -> Result<bool> {
     match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write to standard output"),
     }
+}
+
+/// Counts jobs on standard error, if that is a terminal, until it is dropped.
+pub(crate) fn progress(doing: &'static str, total: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total), "{msg} {bar:30} {pos} of {len} jobs, {eta} left"),
+        None => (ProgressBar::no_length(), "{msg} {pos} jobs"),
+    };
+    bar.with_message(doing).with_style(ProgressStyle::with_template(template).expect("it is valid"))
 }
 
 /// Prints a line on standard error. If that fails, there is nowhere to say so.
@@ -62,20 +88,6 @@ pub(crate) fn table<const N: usize>(
     table.trim_fmt()
 }
 
-/// One of a job's errors.
-#[derive(Serialize)]
-pub(crate) struct Attempt<'a> {
-    pub(crate) attempt: u32,
-    pub(crate) at: String,
-    pub(crate) error: &'a str,
-}
-
-impl<'a> From<&'a AttemptError> for Attempt<'a> {
-    fn from(error: &'a AttemptError) -> Self {
-        Self { attempt: error.attempt(), at: time(error.at()), error: error.message() }
-    }
-}
-
 /// RFC 3339, in UTC.
 pub(crate) fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
@@ -84,6 +96,32 @@ pub(crate) fn time(time: SystemTime) -> String {
 /// As the flags take it, such as `1m 30s`.
 pub(crate) fn duration(span: Duration) -> String {
     humantime::format_duration(span).to_string()
+}
+
+/// The two largest units, such as `3h 12m`.
+pub(crate) fn age(seconds: f64) -> String {
+    let exact = duration(Duration::from_secs(seconds as u64));
+    exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// At most about `most` characters. Keeps both ends: an error names its cause first, and a stack
+/// trace last.
+pub(crate) fn shorten(text: &str, most: usize) -> String {
+    let chars: Vec<_> = text.chars().collect();
+    if chars.len() <= most {
+        return text.into();
+    }
+    let (start, end) = (&chars[..most / 2], &chars[chars.len() - most / 2..]);
+    start.iter().chain(&['…']).chain(end).collect()
+}
+
+/// With `~` before an estimate, of which it keeps three digits.
+pub(crate) fn figure(number: u64, is_approximate: bool) -> String {
+    if !is_approximate {
+        return number.to_string();
+    }
+    let unit = 10_u64.pow(number.checked_ilog10().unwrap_or(0).saturating_sub(2));
+    format!("~{}", (number + unit / 2) / unit * unit)
 }
 
 /// The first few, for a message.
@@ -102,9 +140,13 @@ pub(crate) fn escape(text: &str) -> String {
     spell_out(text, |c| c.escape_default().to_string())
 }
 
-/// serde_json escapes only what JSON forbids, and terminals obey more than that.
+/// One line of JSON, meaning the same. JSON forbids only some of what terminals obey.
+pub(crate) fn escape_json(json: &str) -> String {
+    spell_out(json, |c| format!("\\u{:04x}", u32::from(c)))
+}
+
 fn json(data: &impl Serialize) -> Result<String> {
-    Ok(spell_out(&serde_json::to_string(data)?, |c| format!("\\u{:04x}", u32::from(c))))
+    Ok(escape_json(&serde_json::to_string(data)?))
 }
 
 fn spell_out(text: &str, spelling: impl Fn(char) -> String) -> String {
@@ -136,6 +178,13 @@ mod tests {
         let printed = json(&HOSTILE).unwrap();
         assert_eq!(printed, r#""é\n\u001b[2J\u009b\u202e""#);
         assert_eq!(serde_json::from_str::<String>(&printed).unwrap(), HOSTILE);
+    }
+
+    #[test]
+    fn an_estimate_claims_no_more_than_three_digits() {
+        let shown = [0, 87, 10_049, 9_996_000].map(|number| figure(number, true));
+        assert_eq!(shown, ["~0", "~87", "~10000", "~10000000"]);
+        assert_eq!(figure(10_049, false), "10049");
     }
 
     #[test]

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Site, printed};
 
-const NEED_THE_SCHEMA: [&str; 15] = [
+const NEED_THE_SCHEMA: [&str; 20] = [
     "status",
     "enqueue mail",
     "queue set mail",
@@ -20,6 +20,11 @@ const NEED_THE_SCHEMA: [&str; 15] = [
     "job cancel 1",
     "kind reset mail",
     "cron list",
+    "job list",
+    "enqueue --file -",
+    "dead summary",
+    "dead export",
+    "dead delete 1",
     "dead list",
     "dead retry 1",
     "enqueuer --listen 127.0.0.1:0",
@@ -34,7 +39,10 @@ fn every_command_asks_for_the_migration_and_it_applies_once() {
     }
     assert!(site.run("migrate").starts_with("Applied "));
     assert_eq!(site.json("migrate"), json!({ "schema": site.schema, "applied": 0 }));
-    assert_eq!(site.json("status"), json!({ "leader": null, "queues": [] }));
+    assert_eq!(
+        site.json("status"),
+        json!({ "leader": null, "redis_error": null, "redis_full": false, "queues": [] })
+    );
 }
 
 #[tokio::test]
@@ -190,16 +198,17 @@ async fn dead_jobs_are_listed_as_text_and_retried() {
     assert_eq!(text.lines().count(), 3, "{text}");
     assert!(text.contains(r"bad\u{1b}[2J\ninput"), "{text}");
     let listed = site.json("dead list --kind mail");
-    let [job] = &listed.as_array().unwrap()[..] else { panic!("{listed}") };
-    assert_eq!((&job["id"], &job["payload"]), (&json!(mail), &json!({ "to": 7 })));
-    assert_eq!(job["errors"][0]["error"], "bad\x1b[2J\ninput (exit status: 65)");
-    assert_eq!(site.json("dead list --limit 1").as_array().unwrap().len(), 1);
-    assert_eq!(site.json("dead list --queue other"), json!([]));
+    let [job] = &listed["jobs"].as_array().unwrap()[..] else { panic!("{listed}") };
+    assert_eq!((&job["id"], &job["payload_preview"]), (&json!(mail), &json!(r#"{"to": 7}"#)));
+    assert_eq!(job["last_error"], "bad\x1b[2J\ninput (exit status: 65)");
+    assert_eq!(site.ids("dead list --limit 1"), [mail]);
+    assert_eq!(site.ids(&format!("dead list --after {mail}")), [report]);
+    assert_eq!(site.json("dead list --queue other"), json!({ "jobs": [], "next": null }));
 
     let _worker = site.worker("", "true");
     assert_eq!(
         site.json(&format!("dead retry {mail}")),
-        json!({"retried": [mail], "key_held": [], "not_dead": []})
+        json!({"retried": 1, "key_held": 0, "not_dead": []})
     );
     assert!(site.error(&format!("dead retry 999 {report}"), 1).contains("has the id 999;"));
     site.completion(mail).await;

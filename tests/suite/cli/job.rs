@@ -11,7 +11,7 @@ use super::{HOSTILE, SHOWN, Site, printed};
 
 impl Site {
     /// A column of the only row that the query finds.
-    async fn value(&self, query: &str) -> Value {
+    pub(super) async fn value(&self, query: &str) -> Value {
         let rows = self.sql(&format!("SELECT coalesce(to_jsonb(({query})), 'null')")).await;
         sqlx::Row::get(&rows[0], 0)
     }
@@ -32,13 +32,20 @@ async fn enqueue_stores_the_options_that_job_shows() {
             "timeout": 90.0, "expires_at": 32472144000.0, "backoff": [10.0, 1.5, 60.0],
         })
     );
+    let job = site.json(&format!("job {id}"));
+    let enqueued = job["enqueued_at"].as_str().unwrap();
+    let age = site.value(&format!("SELECT now() - '{enqueued}' BETWEEN '0' AND '1 hour'")).await;
+    assert_eq!(age, true);
     assert_eq!(
-        site.json(&format!("job {id}")),
+        job,
         json!({
             "id": id, "state": "staged", "waiting": "leader: no enqueuer is leading",
             "queue": "mail", "kind": "report", "attempt": 0, "max_attempts": 3, "priority": -7,
             "tenant": "acme", "order_key": "user:7", "tracked": true, "progress": null,
-            "output": null, "errors": [],
+            "output": null, "errors": [], "holder": null, "holder_error": null,
+            "delivery": "stream", "unique_key": "monthly", "payload": {}, "headers": null,
+            "enqueued_at": enqueued, "run_at": enqueued, "expires_at": "2999-01-01T00:00:00Z",
+            "started_at": null, "ended_at": null,
         })
     );
     assert!(site.error("job 999", 1).contains("no job has the id 999"));
@@ -85,7 +92,7 @@ async fn a_job_that_expires_is_dead_and_stays_so_while_a_twin_holds_its_key() {
     assert!(error.contains(&format!("job {old} stays dead, because another job")), "{error}");
     assert!(error.contains(&format!("no dead job has the id {twin};")), "{error}");
     site.run(&format!("job cancel {twin}"));
-    assert_eq!(site.json(&format!("dead retry {old}"))["retried"], json!([old]));
+    assert_eq!(site.json(&format!("dead retry {old}"))["retried"], 1);
 }
 
 #[tokio::test]
@@ -111,7 +118,7 @@ async fn a_tracked_job_shows_what_its_handler_said_without_obeying_it() {
     assert_eq!((&job["attempt"], &job["errors"][0]["error"]), (&json!(2), &json!(HOSTILE)));
     let text = site.run("job 1");
     assert_eq!(text.matches(SHOWN).count(), 3, "{text}");
-    assert!(text.contains("\nProgress   {") && text.contains("\nOutput     ["), "{text}");
+    assert!(text.contains("\nProgress    {") && text.contains("\nOutput      ["), "{text}");
     for shown in [text, site.run("job 1 --json")] {
         assert!(!shown.contains(['\x1b', '\u{9b}']), "{shown:?}");
     }

@@ -8,6 +8,7 @@ mod dev;
 mod doctor;
 mod enqueue;
 mod enqueuer;
+mod inquiry;
 mod job;
 mod kind;
 mod migrate;
@@ -30,11 +31,11 @@ pub(crate) enum Command {
     Enqueuer(enqueuer::Args),
     /// Run a program for each job
     Work(work::Args),
-    /// Enqueue one job, and print its id
+    /// Enqueue one job and print its id, or a file of jobs
     Enqueue(Box<enqueue::Args>),
-    /// Show who leads, and each queue's jobs by state
+    /// Show each queue's jobs by state, and what holds them up
     Status(status::Args),
-    /// Show one job and why it waits, or cancel jobs
+    /// Show one job and why it waits, or find or cancel jobs
     Job(job::Args),
     /// Show, set, limit, pause or resume a queue
     #[command(subcommand)]
@@ -45,7 +46,7 @@ pub(crate) enum Command {
     /// Enqueue jobs on a schedule
     #[command(subcommand)]
     Cron(cron::Command),
-    /// List and retry jobs that failed for good
+    /// Group, list, retry, delete or export jobs that failed for good
     #[command(subcommand)]
     Dead(dead::Command),
     /// Look for what keeps jobs from running, and say how to mend it

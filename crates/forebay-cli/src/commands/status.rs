@@ -1,91 +1,109 @@
 //! `forebay status`
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use forebay::{Client, QueueStatus};
-use serde::Serialize;
-use sqlx::{AssertSqlSafe, PgConnection};
+use forebay::inspect::Inspector;
 
-use super::with_postgres;
+use super::inquiry::inquire;
+use crate::exit::usage;
+use crate::flags::Counting;
 use crate::output::Column::{Number, Text};
 use crate::output::{self, Format};
+use crate::queries::{self, Overview, Queue};
 use crate::settings::Settings;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+/// How many queues are named for one reason.
+const QUEUES_NAMED: usize = 8;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// Show it again and again, this often
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(num_args = 0..=1, default_missing_value = "2s")]
+    watch: Option<Duration>,
+    #[command(flatten)]
+    counting: Counting,
     #[command(flatten)]
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    leader: Option<&'a str>,
-    queues: Vec<Queue<'a>>,
+pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
+    if args.watch.is_some_and(|pause| pause < SHORTEST_PAUSE) {
+        return Err(usage("--watch must be at least 100ms"));
+    }
+    let inspector = Inspector::new(&settings.backend()?)?;
+    // A connection for each look, so that a watch outlives a restart of Postgres.
+    let look = async || {
+        let overview = inquire(settings, Some("--exact"), async |client, db| {
+            Ok(queries::overview(client, db, &inspector, args.counting.precision()).await?)
+        });
+        args.format.render(overview.await?, text)
+    };
+    let mut frame = look().await?;
+    let Some(pause) = args.watch else { return output::print(&frame) };
+    while output::offer(&stamp(frame, args.format))? {
+        tokio::time::sleep(pause).await;
+        frame = match look().await {
+            Ok(frame) => frame,
+            Err(error) => {
+                let error = format!("{error:#}");
+                let line = |_| format!("error: {}", output::escape(&error));
+                args.format.render(serde_json::json!({ "error": error }), line)?
+            }
+        };
+    }
+    Ok(())
 }
 
-#[derive(Serialize)]
-struct Queue<'a> {
-    name: &'a str,
-    staged: u64,
-    scheduled: u64,
-    in_flight: u64,
-    dead: u64,
-    completed: u64,
-    oldest_age_seconds: Option<f64>,
-    paused: bool,
-    paused_tenants: u64,
+/// One look of a watch. On a terminal it replaces the last.
+fn stamp(frame: String, format: Format) -> String {
+    let now = output::time(SystemTime::now());
+    match (format.is_json(), io::stdout().is_terminal()) {
+        (true, _) => frame,
+        (false, true) => format!("{CLEAR_SCREEN}{now}\n{frame}"),
+        (false, false) => format!("{now}\n{frame}\n"),
+    }
 }
 
-/// By queue: whether all of it is paused, and how many of its tenants are.
-type Pauses = HashMap<String, (bool, u64)>;
+fn text(overview: Overview) -> String {
+    let mut lines = vec![match &overview.leader {
+        Some(name) => format!("Leader: {name}"),
+        None => "No enqueuer leads, so no job is being moved. Run `forebay enqueuer`.".into(),
+    }];
+    lines.extend(overview.redis_error.map(|why| format!("Workers unknown: {why}")));
+    lines.extend(holdups(&overview.queues));
+    let head = lines.iter().map(|line| output::escape(line)).collect::<Vec<_>>().join("\n");
+    if overview.queues.is_empty() {
+        format!("{head}\n\nNo queue has had a job yet.")
+    } else if overview.queues.iter().all(|queue| queue.approximate.is_empty()) {
+        format!("{head}\n\n{}", table(&overview.queues))
+    } else {
+        format!("{head}\n\n{}\n\n{}", table(&overview.queues), Counting::FOOTNOTE)
+    }
+}
 
-impl<'a> Queue<'a> {
-    fn new(queue: &'a QueueStatus, pauses: &Pauses) -> Self {
-        let (paused, paused_tenants) = pauses.get(queue.name()).copied().unwrap_or_default();
-        Self {
-            name: queue.name(),
-            staged: queue.staged(),
-            scheduled: queue.scheduled(),
-            in_flight: queue.in_flight(),
-            dead: queue.dead(),
-            completed: queue.completed(),
-            oldest_age_seconds: queue.oldest_age().map(|age| age.as_secs_f64()),
-            paused,
-            paused_tenants,
+/// A line for each reason, with the queues that it holds up.
+fn holdups(queues: &[Queue]) -> impl Iterator<Item = String> {
+    let mut reasons = BTreeMap::<_, Vec<_>>::new();
+    for queue in queues {
+        if let Some(holdup) = &queue.holdup {
+            reasons.entry(&holdup.text).or_default().push(queue.name.as_str());
         }
     }
-}
-
-pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
-    let (status, pauses) = with_postgres(settings, async |client, db| {
-        Ok((client.status(db).await?, pauses(client, db).await?))
+    reasons.into_iter().map(|(reason, names)| {
+        let (named, rest) = names.split_at(names.len().min(QUEUES_NAMED));
+        let rest =
+            if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        format!("Held up: {}{rest} ({reason})", named.join(", "))
     })
-    .await?;
-    let queues = status.queues().iter().map(|queue| Queue::new(queue, &pauses)).collect();
-    args.format.print(Report { leader: status.leader(), queues }, text)
 }
 
-/// One statement, where `flow_rules` would take one for each queue and read every tenant's limits.
-async fn pauses(client: &Client, db: &mut PgConnection) -> Result<Pauses, sqlx::Error> {
-    let read = format!(
-        r#"SELECT queue, bool_or(tenant IS NULL), count(tenant) FROM "{}".limits
-           WHERE paused GROUP BY queue"#,
-        client.schema()
-    );
-    let rows: Vec<(String, bool, i64)> = sqlx::query_as(AssertSqlSafe(read)).fetch_all(db).await?;
-    Ok(rows.into_iter().map(|(queue, all, some)| (queue, (all, some.unsigned_abs()))).collect())
-}
-
-fn text(report: Report<'_>) -> String {
-    let leader = match report.leader {
-        Some(name) => format!("Leader: {}", output::escape(name)),
-        None => "No enqueuer leads, so no job is being moved. Run `forebay enqueuer`.".into(),
-    };
-    if report.queues.is_empty() {
-        return format!("{leader}\n\nNo queue has had a job yet.");
-    }
+fn table(queues: &[Queue]) -> String {
     let columns = [
         Text("QUEUE"),
         Number("STAGED"),
@@ -94,17 +112,27 @@ fn text(report: Report<'_>) -> String {
         Number("DEAD"),
         Number("COMPLETED"),
         Number("OLDEST"),
+        Number("WORKERS"),
+        Text("DELIVERY"),
         Text("PAUSED"),
     ];
-    let rows = report.queues.iter().map(|queue| {
+    let rows = queues.iter().map(|queue| {
+        let figure =
+            |count, name| output::figure(count, queue.approximate.iter().any(|s| s == name));
         [
-            queue.name.into(),
-            queue.staged.to_string(),
-            queue.scheduled.to_string(),
+            queue.name.clone(),
+            figure(queue.staged, "staged"),
+            figure(queue.scheduled, "scheduled"),
             queue.in_flight.to_string(),
-            queue.dead.to_string(),
+            figure(queue.dead, "dead"),
             queue.completed.to_string(),
-            queue.oldest_age_seconds.map_or("-".into(), age),
+            queue.oldest_age_seconds.map_or("-".into(), output::age),
+            match &queue.workers {
+                Some(workers) => workers.len().to_string(),
+                None if queue.is_hand_off() => "-".into(),
+                None => "?".into(),
+            },
+            queue.delivery.clone(),
             match (queue.paused, queue.paused_tenants) {
                 (true, _) => "yes".into(),
                 (false, 0) => "no".into(),
@@ -112,11 +140,5 @@ fn text(report: Report<'_>) -> String {
             },
         ]
     });
-    format!("{leader}\n\n{}", output::table(columns, rows))
-}
-
-/// The two largest units, such as `3h 12m`.
-fn age(seconds: f64) -> String {
-    let exact = output::duration(Duration::from_secs(seconds as u64));
-    exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
+    output::table(columns, rows)
 }

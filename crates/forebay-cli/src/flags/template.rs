@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::Policy;
 use crate::exit::usage;
+use crate::text;
 
 /// More than a payload's 1 MiB, since indentation does not count towards that.
 const LARGEST_INPUT: u64 = 8 << 20;
@@ -15,7 +16,9 @@ const LARGEST_INPUT: u64 = 8 << 20;
 #[derive(clap::Args)]
 pub(crate) struct Template {
     /// The job's kind, such as email.welcome
-    kind: String,
+    // Absent only beside a flag that conflicts with it.
+    #[arg(required = true)]
+    kind: Option<String>,
     /// The payload, or - to read it from standard input
     #[arg(value_name = "JSON", default_value = "{}", allow_negative_numbers = true)]
     payload: String,
@@ -51,9 +54,8 @@ impl Template {
             usage(format!("the payload is not JSON ({error}); write it like '{{\"user_id\": 7}}'"))
         };
         // Raw, so that numbers keep every digit.
-        let payload: &RawValue =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(not_json)?;
-        let mut job = NewJob::json(self.kind, payload).queue(self.queue);
+        let payload: &RawValue = serde_json::from_str(&text).map_err(not_json)?;
+        let mut job = NewJob::json(self.kind.unwrap_or_default(), payload).queue(self.queue);
         if let Some(max_attempts) = self.max_attempts {
             job = job.max_attempts(max_attempts);
         }
@@ -93,13 +95,17 @@ impl Template {
 
 fn read_stdin() -> Result<String> {
     let mut bytes = Vec::new();
-    let mut input = io::stdin().take(LARGEST_INPUT + 1);
-    input.read_to_end(&mut bytes).context("cannot read standard input")?;
+    match text::decode(io::stdin()).take(LARGEST_INPUT + 1).read_to_end(&mut bytes) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            return Err(usage(format!("standard input: {error}")));
+        }
+        read => read.context("cannot read standard input")?,
+    };
     if bytes.len() as u64 > LARGEST_INPUT {
         return Err(usage(
             "standard input is over 8 MiB, and a payload may be at most 1 MiB of JSON; store the \
              data elsewhere and enqueue its key",
         ));
     }
-    String::from_utf8(bytes).map_err(|_| usage("standard input is not UTF-8; convert it to UTF-8"))
+    Ok(String::from_utf8(bytes)?)
 }

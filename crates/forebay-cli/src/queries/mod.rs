@@ -22,7 +22,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, Postgres, Transaction};
 
 pub(crate) use bulk::Bulk;
 pub(crate) use counts::Precision;
-pub(crate) use detail::{Attempt, JobDetail, job};
+pub(crate) use detail::{JobDetail, job};
 pub(crate) use filter::{DeadFilter, JobFilter, STATES};
 pub(crate) use overview::{Overview, Queue, overview};
 pub(crate) use search::{DeadJob, JobRow, Page, Paging, dead_jobs, jobs};
@@ -38,7 +38,7 @@ pub(crate) enum Error {
     /// A filter or a page was refused.
     #[error("{0}")]
     Invalid(String),
-    #[error("the search ran out of time, as it has to read many jobs; narrow it by queue or state")]
+    #[error("Postgres did not finish in time; if there is a filter, narrow it by queue or state")]
     TooSlow,
     #[error("another transaction has locked some of these jobs; try again once it has ended")]
     Locked,
@@ -52,6 +52,7 @@ impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         match error.as_database_error().and_then(|error| error.code()).as_deref() {
             Some("57014") => Self::TooSlow,
+            Some("22P05") => Self::Invalid("the payload filter must not contain NUL".into()),
             Some("55P03") => Self::Locked,
             _ => Self::Forebay(error.into()),
         }

@@ -101,7 +101,7 @@ async fn page<T: for<'de> Deserialize<'de> + Send + Unpin + 'static>(
     bind(&mut arguments, i64::from(limit) + 1)?;
     let mut tx = snapshot(db, patience).await?;
     // These tables swing between empty and huge, so their statistics must not choose the plan.
-    sqlx::raw_sql("SET LOCAL enable_seqscan = off").execute(&mut *tx).await?;
+    sqlx::raw_sql("SET LOCAL enable_sort = off").execute(&mut *tx).await?;
     let mut jobs: Vec<T> = rows(client, &mut tx, &query, arguments).await?;
     tx.commit().await?;
     let has_more = jobs.len() > limit as usize;

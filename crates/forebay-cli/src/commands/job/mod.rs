@@ -1,6 +1,7 @@
 //! `forebay job`
 
 mod cancel;
+mod list;
 mod show;
 
 use anyhow::Result;
@@ -25,6 +26,8 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Find jobs in any state, in the order of their ids
+    List(Box<list::Args>),
     /// Cancel jobs in any state, and say what became of each
     Cancel {
         /// The jobs' ids
@@ -37,6 +40,9 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
     match (args.id, args.command) {
         (Some(id), None) => show::run(id, args.format, settings).await,
         (None, Some(Command::Cancel { ids })) => cancel::run(ids, args.format, settings).await,
-        _ => Err(usage("write either `forebay job ID` or `forebay job cancel ID...`")),
+        (None, Some(Command::List(list))) => list::run(*list, args.format, settings).await,
+        _ => Err(usage(
+            "write either `forebay job ID`, `forebay job list` or `forebay job cancel ID...`",
+        )),
     }
 }

@@ -1,95 +1,75 @@
 //! `forebay job ID`
 
 use anyhow::{Result, bail};
-use serde::Serialize;
+use forebay::inspect::Inspector;
 use serde_json::value::RawValue;
 
-use crate::commands::with_postgres;
+use crate::commands::inquiry::inquire;
 use crate::output::Column::{Number, Text};
-use crate::output::{self, Attempt, Format};
+use crate::output::{self, Format};
+use crate::queries::{self, JobDetail};
 use crate::settings::Settings;
 
-#[derive(Serialize)]
-struct Job<'a> {
-    id: i64,
-    state: String,
-    waiting: Option<String>,
-    queue: &'a str,
-    kind: &'a str,
-    attempt: u32,
-    max_attempts: u32,
-    priority: i32,
-    tenant: Option<&'a str>,
-    order_key: Option<&'a str>,
-    tracked: bool,
-    progress: Option<Box<RawValue>>,
-    output: Option<Box<RawValue>>,
-    errors: Vec<Attempt<'a>>,
-}
+/// How much of a payload or an output is shown. `--json` gives all of it.
+const JSON_CHARS: usize = 2000;
 
 pub(super) async fn run(id: i64, format: Format, settings: &Settings) -> Result<()> {
-    let (job, waiting) = with_postgres(settings, async |client, db| {
-        // One snapshot, so that the reason belongs to the state.
-        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-        let mut tx = sqlx::Connection::begin_with(db, begin).await?;
-        let found = (client.job(&mut tx, id).await?, client.why_waiting(&mut tx, id).await?);
-        tx.commit().await?;
-        Ok(found)
-    })
-    .await?;
-    let Some(job) = job else {
+    let inspector = Inspector::new(&settings.backend()?)?;
+    let find = inquire(settings, None, async |client, db| {
+        Ok(queries::job(client, db, &inspector, id).await?)
+    });
+    let Some(job) = find.await? else {
         bail!(
             "no job has the id {id}; one that has completed or been cancelled is kept only if it \
              was enqueued with --track-for"
         );
     };
-    let job = Job {
-        id,
-        state: job.state().to_string(),
-        waiting,
-        queue: job.queue(),
-        kind: job.kind(),
-        attempt: job.attempt(),
-        max_attempts: job.max_attempts(),
-        priority: job.priority(),
-        tenant: job.tenant(),
-        order_key: job.order_key(),
-        tracked: job.is_tracked(),
-        progress: job.progress()?,
-        output: job.output()?,
-        errors: job.errors().iter().map(Attempt::from).collect(),
-    };
     format.print(job, text)
 }
 
-fn text(job: Job<'_>) -> String {
+fn text(job: JobDetail) -> String {
+    let json = |json: Option<Box<RawValue>>| Some(output::shorten(json?.get(), JSON_CHARS));
+    let holder = holder(&job);
     let fields = [
         ("Job", Some(job.id.to_string())),
-        (
-            "State",
-            Some(
-                job.state
-                    .replace("in_flight", "in_flight (in Redis: running, or waiting for a worker)"),
-            ),
-        ),
+        ("State", Some(job.state)),
         ("Waiting", job.waiting),
-        ("Queue", Some(job.queue.into())),
-        ("Kind", Some(job.kind.into())),
+        ("Held by", holder),
+        ("Queue", Some(job.queue)),
+        ("Kind", Some(job.kind)),
         ("Attempts", Some(format!("{} of {}", job.attempt, job.max_attempts))),
         ("Priority", Some(job.priority.to_string())),
-        ("Tenant", job.tenant.map(Into::into)),
-        ("Order key", job.order_key.map(Into::into)),
+        ("Tenant", job.tenant),
+        ("Order key", job.order_key),
+        ("Unique key", job.unique_key),
+        ("Enqueued", job.enqueued_at),
+        ("Due", job.run_at),
+        ("Deadline", job.expires_at),
+        ("Started", job.started_at),
+        ("Ended", job.ended_at),
+        ("Payload", json(job.payload)),
+        ("Headers", json(job.headers)),
         ("Tracked", job.tracked.then(|| "yes".into())),
-        ("Progress", job.progress.map(|json| json.to_string())),
-        ("Output", job.output.map(|json| json.to_string())),
+        ("Progress", json(job.progress)),
+        ("Output", json(job.output)),
     ];
     let line =
-        |(name, value): (_, Option<String>)| Some(format!("{name:<11}{}", output::escape(&value?)));
+        |(name, value): (_, Option<String>)| Some(format!("{name:<12}{}", output::escape(&value?)));
     let fields = fields.into_iter().filter_map(line).collect::<Vec<_>>().join("\n");
     if job.errors.is_empty() {
         return fields;
     }
     let columns = [Number("ATTEMPT"), Text("FAILED"), Text("ERROR")];
-    let rows = job.errors.into_iter().map(|e| [e.attempt.to_string(), e.at, e.error.into()]);
+    let rows = job.errors.into_iter().map(|e| [e.attempt.to_string(), e.at, e.error]);
     format!("{fields}\n\n{}", output::table(columns, rows))
+}
+
+fn holder(job: &JobDetail) -> Option<String> {
+    (job.state == "in_flight").then(|| match (&job.holder, &job.holder_error) {
+        (Some(worker), _) => {
+            format!("{}, last heard of {} ago", worker.name, output::age(worker.idle_seconds))
+        }
+        (None, Some(why)) => format!("unknown: {why}"),
+        (None, None) => "nobody: it waits for a worker, or ended a moment ago".into(),
+    })
 }

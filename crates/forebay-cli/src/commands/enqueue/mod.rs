@@ -1,5 +1,9 @@
 //! `forebay enqueue`
 
+mod file;
+mod line;
+
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -12,7 +16,35 @@ use crate::flags::Template;
 use crate::output::{self, Format};
 use crate::settings::Settings;
 
+/// The flags that describe one job. In a file, each line does that.
+const OF_ONE_JOB: [&str; 21] = [
+    "kind",
+    "payload",
+    "queue",
+    "max_attempts",
+    "header",
+    "priority",
+    "tenant",
+    "order_key",
+    "private",
+    "timeout",
+    "backoff",
+    "backoff_factor",
+    "max_backoff",
+    "delay",
+    "run_at",
+    "expires_in",
+    "expires_at",
+    "unique_key",
+    "unique_for",
+    "debounce",
+    "track_for",
+];
+
 #[derive(clap::Args)]
+#[command(
+    override_usage = "forebay enqueue [OPTIONS] <KIND> [JSON]\n       forebay enqueue --file <FILE>"
+)]
 pub(crate) struct Args {
     #[command(flatten)]
     template: Template,
@@ -41,12 +73,18 @@ pub(crate) struct Args {
     /// Keep a record for `forebay job` until this long after it ends
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     track_for: Option<Duration>,
+    /// Enqueue every job in a JSON Lines file, or none; - is standard input
+    #[arg(long, conflicts_with_all = OF_ONE_JOB)]
+    file: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
 }
 
 pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
     let format = args.format;
+    if let Some(path) = &args.file {
+        return file::run(path, format, settings).await;
+    }
     let job = new_job(args)?;
     let enqueued =
         with_postgres(settings, async |client, db| client.enqueue(db, job).await).await?;

@@ -1,0 +1,188 @@
+//! `forebay dead retry` and `forebay dead delete`
+
+use std::collections::BTreeSet;
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Result, bail};
+use forebay::Client;
+use serde_json::json;
+use sqlx::PgConnection;
+
+use super::{Filter, summary};
+use crate::commands::inquiry::inquire;
+use crate::exit::usage;
+use crate::output::{self, Format};
+use crate::queries::{self, Bulk, DeadFilter, Precision};
+use crate::settings::Settings;
+
+/// How many of the jobs that stay dead are remembered by id.
+const MOST_REMEMBERED: usize = 1000;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only the jobs with these ids
+    #[arg(value_name = "ID")]
+    ids: Vec<i64>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Every dead job, if there is neither an id nor a filter
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    /// Change nothing, and show which jobs are meant
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Delete {
+    #[command(flatten)]
+    args: Args,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    Retry,
+    Delete { asks: bool },
+}
+
+#[derive(Default)]
+struct Outcome {
+    done: u64,
+    /// Still dead, because a twin holds the unique key.
+    key_held: u64,
+    first_key_held: Vec<i64>,
+    /// Those of the given ids that were not met.
+    not_dead: BTreeSet<i64>,
+}
+
+pub(super) async fn retry(args: Args, settings: &Settings) -> Result<()> {
+    run(Change::Retry, args, settings).await
+}
+
+pub(super) async fn delete(Delete { args, yes }: Delete, settings: &Settings) -> Result<()> {
+    let asks = !yes && !args.dry_run && args.ids.is_empty();
+    run(Change::Delete { asks }, args, settings).await
+}
+
+async fn run(change: Change, args: Args, settings: &Settings) -> Result<()> {
+    let tests = DeadFilter::from(args.filter);
+    let is_filtered = tests != DeadFilter::default();
+    if !is_filtered && args.ids.is_empty() && !args.all {
+        return Err(usage("say which jobs: <ID>..., a filter such as --kind, or --all"));
+    }
+    let asks = change == Change::Delete { asks: true };
+    if asks && !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Err(usage(
+            "there is no terminal to ask on; add --yes to delete these jobs, or --dry-run to see them",
+        ));
+    }
+    let filter = DeadFilter { ids: args.ids, ..tests };
+    inquire(settings, None, async |client, db| {
+        if args.dry_run {
+            let found = queries::dead_summary(client, db, &filter, Precision::Exact).await?;
+            return args.format.print(found, |found| {
+                let verb = if change == Change::Retry { "retry" } else { "delete" };
+                let jobs = output::count(found.jobs, "dead job");
+                format!("{}\n\nWould {verb} {jobs}.", summary::text(found))
+            });
+        }
+        let mut outcome = Outcome::default();
+        outcome.not_dead.extend(&filter.ids);
+        let bulk = Bulk::start(db, filter).await?;
+        // Only for someone who watches: it may read every dead job.
+        let total = match io::stderr().is_terminal() {
+            true => Some(bulk.count(client, db).await?),
+            false => None,
+        };
+        if let Some(total) = total.filter(|&total| asks && total > 0) {
+            confirm(total)?;
+        }
+        let result = outcome.gather(change, bulk, total, client, db).await;
+        // Each batch has committed, so what was done is reported after a failure too.
+        if result.is_ok() || outcome.done > 0 {
+            outcome.print(change, args.format)?;
+        }
+        result?;
+        outcome.complain(is_filtered)
+    })
+    .await
+}
+
+fn confirm(jobs: u64) -> Result<()> {
+    write!(io::stderr(), "Delete {} for good? [y/N] ", output::count(jobs, "dead job"))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        bail!("nothing was deleted");
+    }
+    Ok(())
+}
+
+impl Outcome {
+    async fn gather(
+        &mut self,
+        change: Change,
+        mut bulk: Bulk,
+        total: Option<u64>,
+        client: &Client,
+        db: &mut PgConnection,
+    ) -> queries::Result<()> {
+        let doing = if change == Change::Retry { "Retrying" } else { "Deleting" };
+        let progress = output::progress(doing, total);
+        while let Some(batch) = match change {
+            Change::Retry => bulk.retry(client, db).await?,
+            Change::Delete { .. } => bulk.delete(client, db).await?,
+        } {
+            self.done += batch.done.len() as u64;
+            self.key_held += batch.key_held.len() as u64;
+            for id in batch.done.iter().chain(&batch.key_held) {
+                self.not_dead.remove(id);
+            }
+            self.first_key_held.extend(batch.key_held);
+            self.first_key_held.truncate(MOST_REMEMBERED);
+            progress.set_position(self.done + self.key_held);
+        }
+        Ok(())
+    }
+
+    fn print(&self, change: Change, format: Format) -> Result<()> {
+        let (jobs, not_dead) = (output::count(self.done, "job"), &self.not_dead);
+        if change == Change::Retry {
+            let data =
+                json!({ "retried": self.done, "key_held": self.key_held, "not_dead": not_dead });
+            format.print(data, |_| format!("Staged {jobs} again."))
+        } else {
+            let data = json!({ "deleted": self.done, "not_dead": not_dead });
+            format.print(data, |_| format!("Deleted {jobs}."))
+        }
+    }
+
+    fn complain(self, is_filtered: bool) -> Result<()> {
+        let mut faults = Vec::new();
+        match self.first_key_held.as_slice() {
+            [] => {}
+            [id] => faults.push(format!(
+                "job {id} stays dead, because another job of its kind holds its unique key"
+            )),
+            ids => faults.push(format!(
+                "{} jobs stay dead, because other jobs of their kinds hold their unique keys: {}",
+                self.key_held,
+                output::ids(ids)
+            )),
+        }
+        if !self.not_dead.is_empty() {
+            let ids = output::ids(&Vec::from_iter(self.not_dead));
+            let which = if is_filtered { " that passes the filter" } else { "" };
+            faults.push(format!("no dead job{which} has the id {ids}; see `forebay dead list`"));
+        }
+        if !faults.is_empty() {
+            bail!(faults.join("; "));
+        }
+        Ok(())
+    }
+}

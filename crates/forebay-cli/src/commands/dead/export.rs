@@ -1,0 +1,49 @@
+//! `forebay dead export`
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+
+use super::Filter;
+use crate::commands::inquiry::inquire;
+use crate::output;
+use crate::queries::{Bulk, DeadFilter};
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only the jobs with these ids
+    #[arg(value_name = "ID")]
+    ids: Vec<i64>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Only say how many there are
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
+    let filter = DeadFilter { ids: args.ids, ..args.filter.into() };
+    inquire(settings, None, async |client, db| {
+        let mut bulk = Bulk::start(db, filter).await?;
+        if args.dry_run {
+            let jobs = output::count(bulk.count(client, db).await?, "dead job");
+            return output::print(&format!("Would export {jobs}."));
+        }
+        let progress = match io::stdout().is_terminal() {
+            true => ProgressBar::hidden(),
+            false => output::progress("Exported", None),
+        };
+        while let Some(lines) = bulk.export(client, db).await? {
+            let text: String = lines.iter().map(|line| output::escape_json(line) + "\n").collect();
+            // Even a closed pipe is an error, since a delete may depend on this having worked.
+            io::stdout().write_all(text.as_bytes()).context("the export is incomplete")?;
+            progress.inc(lines.len() as u64);
+        }
+        progress.finish_and_clear();
+        output::note(&format!("Exported {}.", output::count(progress.position(), "dead job")));
+        Ok(())
+    })
+    .await
+}

@@ -1,0 +1,76 @@
+//! `forebay dead`
+
+mod change;
+mod export;
+mod list;
+mod summary;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::flags::Traits;
+use crate::queries::DeadFilter;
+use crate::settings::Settings;
+
+/// How much of an error fits in a table. `--json` gives all of it.
+const ERROR_CHARS: usize = 100;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Group dead jobs by kind and error, largest group first
+    Summary(summary::Args),
+    /// List dead jobs, in the order of their ids
+    List(list::Args),
+    /// Stage dead jobs again, with a full set of attempts
+    Retry(change::Args),
+    /// Delete dead jobs for good
+    Delete(change::Delete),
+    /// Print dead jobs as JSON Lines, which `forebay enqueue --file` takes back
+    Export(export::Args),
+}
+
+#[derive(clap::Args)]
+struct Filter {
+    #[command(flatten)]
+    traits: Traits,
+    /// Only jobs whose last error has this text, in either case
+    #[arg(long, value_name = "TEXT")]
+    error: Option<String>,
+    /// Only jobs of this group of `forebay dead summary`
+    #[arg(long)]
+    group: Option<String>,
+    /// Only jobs that died at least this long ago, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    older_than: Option<Duration>,
+    /// Only jobs that died at most this long ago
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    newer_than: Option<Duration>,
+}
+
+impl From<Filter> for DeadFilter {
+    fn from(flags: Filter) -> Self {
+        let Traits { queue, kind, tenant, payload } = flags.traits;
+        Self {
+            queue,
+            kind,
+            tenant,
+            payload,
+            error: flags.error,
+            group: flags.group,
+            older_than_seconds: flags.older_than.map(|age| age.as_secs_f64()),
+            newer_than_seconds: flags.newer_than.map(|age| age.as_secs_f64()),
+            ids: Vec::new(),
+        }
+    }
+}
+
+pub(super) async fn run(command: Command, settings: &Settings) -> Result<()> {
+    match command {
+        Command::Summary(args) => summary::run(args, settings).await,
+        Command::List(args) => list::run(args, settings).await,
+        Command::Retry(args) => change::retry(args, settings).await,
+        Command::Delete(args) => change::delete(args, settings).await,
+        Command::Export(args) => export::run(args, settings).await,
+    }
+}

@@ -1,0 +1,68 @@
+//! `forebay job list`
+
+use anyhow::Result;
+
+use crate::commands::inquiry::inquire;
+use crate::flags::{Pages, Traits};
+use crate::output::Column::{Number, Text};
+use crate::output::{self, Format};
+use crate::queries::{self, JobFilter, JobRow, Page};
+use crate::settings::Settings;
+
+/// How much of a payload or an error fits in the table.
+const CELL_CHARS: usize = 50;
+
+#[derive(clap::Args)]
+#[group(id = "list")]
+pub(super) struct Args {
+    #[command(flatten)]
+    traits: Traits,
+    /// Only jobs in this state; of those that have completed or been cancelled, only tracked ones
+    #[arg(long, value_parser = queries::STATES)]
+    state: Option<String>,
+    #[command(flatten)]
+    pages: Pages,
+}
+
+pub(super) async fn run(args: Args, format: Format, settings: &Settings) -> Result<()> {
+    let Traits { queue, kind, tenant, payload } = args.traits;
+    let filter = JobFilter { queue, kind, state: args.state, tenant, payload };
+    let page = inquire(settings, Some("--timeout 5m"), async |client, db| {
+        Ok(queries::jobs(client, db, &filter, args.pages.to_paging()).await?)
+    })
+    .await?;
+    let next = page.next;
+    format.print(page, table)?;
+    Pages::note_next(next.filter(|_| !format.is_json()));
+    Ok(())
+}
+
+fn table(page: Page<JobRow>) -> String {
+    if page.jobs.is_empty() {
+        return "No jobs.".into();
+    }
+    let columns = [
+        Number("ID"),
+        Text("STATE"),
+        Text("QUEUE"),
+        Text("KIND"),
+        Number("ATTEMPTS"),
+        Text("ENQUEUED"),
+        Text("PAYLOAD"),
+        Text("LAST ERROR"),
+    ];
+    let cell = |text: Option<String>| output::shorten(&text.unwrap_or_default(), CELL_CHARS);
+    let rows = page.jobs.into_iter().map(|job| {
+        [
+            job.id.to_string(),
+            job.state,
+            job.queue,
+            job.kind,
+            job.attempt.to_string(),
+            job.enqueued_at.unwrap_or_default(),
+            cell(job.payload_preview),
+            cell(job.last_error),
+        ]
+    });
+    output::table(columns, rows)
+}

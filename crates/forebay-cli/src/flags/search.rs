@@ -1,0 +1,65 @@
+//! What the commands that find jobs have in common.
+
+use std::time::Duration;
+
+use crate::output;
+use crate::queries::{PATIENCE, Paging, Precision};
+
+/// What a job in any state can be found by.
+#[derive(clap::Args)]
+pub(crate) struct Traits {
+    /// Only jobs of this queue
+    #[arg(long, value_name = "NAME")]
+    pub(crate) queue: Option<String>,
+    /// Only jobs of this kind
+    #[arg(long)]
+    pub(crate) kind: Option<String>,
+    /// Only jobs of this tenant
+    #[arg(long, value_name = "NAME")]
+    pub(crate) tenant: Option<String>,
+    /// Only jobs whose payload contains this JSON object, such as '{"user_id": 7}', or this text
+    #[arg(long, value_name = "JSON|TEXT", allow_negative_numbers = true)]
+    pub(crate) payload: Option<String>,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Pages {
+    /// Start after this id, where the last page ended
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
+    after: Option<i64>,
+    /// At most this many, up to 10000
+    #[arg(long, value_name = "N", default_value_t = Paging::default().limit)]
+    limit: u32,
+    /// Give up a search that takes longer; 0s never does [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+impl Pages {
+    pub(crate) fn to_paging(self) -> Paging {
+        Paging { after: self.after, limit: self.limit, patience: self.timeout.unwrap_or(PATIENCE) }
+    }
+
+    /// Says how to go on. Not on standard output, which holds only the table.
+    pub(crate) fn note_next(next: Option<i64>) {
+        if let Some(id) = next {
+            output::note(&format!("There are more; add --after {id} for the next page."));
+        }
+    }
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Counting {
+    /// Read every row, where a large table would be sampled
+    #[arg(long)]
+    exact: bool,
+}
+
+impl Counting {
+    /// Goes under a table that has estimates.
+    pub(crate) const FOOTNOTE: &str = "~ is an estimate from a sample; --exact counts every job.";
+
+    pub(crate) fn precision(self) -> Precision {
+        if self.exact { Precision::Exact } else { Precision::Quick }
+    }
+}
