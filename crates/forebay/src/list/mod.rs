@@ -38,8 +38,10 @@ pub(crate) struct Pushed {
 pub(crate) struct List {
     /// The list and its watermark.
     keys: [Bytes; 2],
+    /// The queue's name, as the list's consumers know it.
     queue: Arc<str>,
-    is_sidekiq: bool,
+    /// For Sidekiq: the set in which it lists its queues.
+    directory: Option<Bytes>,
 }
 
 impl List {
@@ -52,16 +54,19 @@ impl List {
         // The watermark must be in the list's cluster slot.
         let tag = key.split(['{', '}']).nth(1).unwrap_or(&key);
         let mark = format!("{prefix}:{{{tag}}}:pushed:{queue}");
-        Self {
-            keys: [key.into(), mark.into()],
-            queue: queue.into(),
-            is_sidekiq: delivery == Delivery::Sidekiq,
-        }
+        let (queue, directory) = if delivery == Delivery::Sidekiq {
+            // Sidekiq retries a job on the queue that the job names, so that must be the key's.
+            let (namespace, queue) = split_sidekiq_key(&key).unwrap_or(("", queue));
+            (queue.into(), Some(format!("{namespace}queues").into()))
+        } else {
+            (queue.into(), None)
+        };
+        Self { keys: [key.into(), mark.into()], queue, directory }
     }
 
     /// Adds a job to a batch. Seqs must ascend.
     pub(crate) fn pack(&self, batch: &mut Batch, seq: i64, job: &Fields<'_>) {
-        let json = if self.is_sidekiq { envelope::sidekiq } else { envelope::plain };
+        let json = if self.directory.is_some() { envelope::sidekiq } else { envelope::plain };
         batch.string(itoa::Buffer::new().format(seq));
         batch.string(&json(&self.queue, job));
         batch.last = seq;
@@ -75,13 +80,13 @@ impl List {
         window: u64,
         batch: Batch,
     ) -> Result<Checked<Pushed>> {
-        if self.is_sidekiq {
+        if let Some(directory) = &self.directory {
             // Sidekiq's own client does so at every push. Its pages list these queues.
             redis
-                .call(b"queues", "SADD", vec!["queues".into(), self.queue.to_string().into()])
+                .call(directory, "SADD", vec![directory.clone(), self.queue.to_string().into()])
                 .await?;
         }
-        let (after, times) = (number(batch.after), number(u8::from(self.is_sidekiq)));
+        let (after, times) = (number(batch.after), number(u8::from(self.directory.is_some())));
         let args =
             vec![number(epoch), "-".into(), number(window), after, times, batch.into_argument()];
         self.run(redis, &PUSH, args).await
@@ -119,4 +124,10 @@ impl List {
         let reply = redis.call(&self.keys[0], "LLEN", vec![self.keys[0].clone()]).await?;
         Ok(reply.integer()?.unsigned_abs())
     }
+}
+
+/// The namespace, with its colon, and the name in a key of the form `[NAMESPACE:]queue:NAME`.
+fn split_sidekiq_key(key: &str) -> Option<(&str, &str)> {
+    let at = if key.starts_with("queue:") { 0 } else { key.find(":queue:")? + 1 };
+    Some((&key[..at], &key[at + "queue:".len()..]))
 }

@@ -4,6 +4,9 @@
 -- Each job is two strings that end in NUL: its seq, and its JSON.
 -- Answers {'ok', {the last seq pushed, the list's length}}, or as check.lua does. A repeat pushes nothing.
 local list, mark, epoch, batch = KEYS[1], KEYS[2], ARGV[1], ARGV[6]
+if not (is('list', list) or is('none', list)) then
+  return redis.error_reply('WRONGTYPE cannot hand jobs off to ' .. list .. ', which is not a list; change the list key')
+end
 local length = redis.call('LLEN', list)
 if ARGV[2] ~= '-' and is_replaceable(mark, epoch, ARGV[2]) then
   redis.call('UNLINK', mark)
