@@ -194,3 +194,27 @@ fn the_examples_renew_with_the_script_on_the_page() {
     assert!(include_str!("../../examples/python/consumer.py").contains(block("lua")));
     assert!(include_str!("../../examples/node/consumer.js").contains(block("lua")));
 }
+
+#[tokio::test]
+async fn the_page_lists_exactly_the_fields_that_entries_have() {
+    let rig = Rig::new().await;
+    let _enqueuer = rig.enqueuer();
+    rig.execute(block("sql")).await;
+    rig.enqueue(
+        "queue => 'mail', max_attempts => 2, headers => '{\"a\": 1}', timeout => '1 s', \
+         expires_at => now() + '1 h', private => true, track_for => '1 h'",
+    )
+    .await;
+    eventually("both entries", async || rig.stream_length("mail").await == 2).await;
+
+    let last =
+        rig.redis(&["XREVRANGE", &rig.stream("mail"), "+", "-"]).await.into_array().remove(0);
+    let fields = last.into_array().remove(1).into_map().unwrap();
+    let mut sent: Vec<_> = fields.keys().map(|name| name.as_str().unwrap()).collect();
+    let table = PROTOCOL.split("\n## ").find(|section| section.starts_with("An entry")).unwrap();
+    let mut listed: Vec<_> =
+        table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
+    sent.sort_unstable();
+    listed.sort_unstable();
+    assert_eq!(sent, listed);
+}
