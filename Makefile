@@ -39,13 +39,15 @@ $(NODE_MODULES): examples/node/package.json
 test: $(VENV)/requirements.txt $(NODE_MODULES)
 lint: lint-languages
 lint-languages: $(VENV)/requirements.txt $(VENV)/requirements-lint.txt $(NODE_MODULES)
+	@scripts/install-missing.sh rubocop
+	rubocop --lint --cache false tests/suite/handoff/app.rb
 	cd examples/python && .venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/mypy --strict .
 	$(NODE_MODULES)/.bin/tsc --project examples/node
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings examples/node/*.js
 
 # The tests run the forebay command, which `cargo test` alone does not build.
 test:
-	@scripts/install-missing.sh cc postgres redis pgbouncer openssl
+	@scripts/install-missing.sh cc postgres redis pgbouncer openssl sidekiq
 	cargo build --workspace --all-targets
 	cargo test --workspace -- --test-threads=$(TEST_THREADS)
 

@@ -6,6 +6,7 @@ mod cli;
 mod deployments;
 mod faults;
 mod flow;
+mod handoff;
 mod harness;
 mod languages;
 mod lifecycle;

@@ -1,0 +1,42 @@
+# frozen_string_literal: true
+
+# A Sidekiq application that knows nothing of Forebay. Each job prints how it was called.
+
+require "active_job"
+require "json"
+require "sidekiq"
+
+$stdout.sync = true
+ActiveJob::Base.queue_adapter = :sidekiq
+ActiveJob::Base.logger = Sidekiq.logger
+
+def ran(name, jid, args)
+  $stdout.write("ran #{name} #{jid} #{JSON.generate(args)}\n")
+end
+
+class Echo
+  include Sidekiq::Worker
+
+  def perform(*args)
+    ran("Echo", jid, args)
+  end
+end
+
+module Billing
+  # Fails the first time.
+  class Flaky
+    include Sidekiq::Worker
+
+    def perform
+      raise "the bank is busy" if Sidekiq.redis { |redis| redis.incr("tries:#{jid}") } == 1
+
+      ran("Flaky", jid, [])
+    end
+  end
+end
+
+class WelcomeJob < ActiveJob::Base
+  def perform(*args)
+    ran("WelcomeJob", provider_job_id, args)
+  end
+end
