@@ -95,17 +95,14 @@ impl Template {
 
 fn read_stdin() -> Result<String> {
     let mut bytes = Vec::new();
-    match text::decode(io::stdin()).take(LARGEST_INPUT + 1).read_to_end(&mut bytes) {
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            return Err(usage(format!("standard input: {error}")));
-        }
-        read => read.context("cannot read standard input")?,
-    };
+    let mut input = io::stdin().take(LARGEST_INPUT + 1);
+    input.read_to_end(&mut bytes).context("cannot read standard input")?;
     if bytes.len() as u64 > LARGEST_INPUT {
         return Err(usage(
             "standard input is over 8 MiB, and a payload may be at most 1 MiB of JSON; store the \
              data elsewhere and enqueue its key",
         ));
     }
-    Ok(String::from_utf8(bytes)?)
+    io::read_to_string(text::decode(&bytes[..]))
+        .map_err(|why| usage(format!("standard input: {why}")))
 }
