@@ -14,6 +14,7 @@ help:
 	@echo "make chaos  strike 1,000 faults over a million jobs and audit them; SEED repeats a run"
 	@echo "make chaos-guards  take out one guard at a time, to show that the audit can fail"
 	@echo "make bench  measure Forebay and its peers in turn; SECTIONS picks some"
+	@echo "make picture  take docs/dashboard.png again, from a real run"
 	@echo "make lint   check formatting, clippy and the shell scripts"
 
 demo:
@@ -44,6 +45,32 @@ lint-languages: $(VENV)/requirements.txt $(VENV)/requirements-lint.txt $(NODE_MO
 	cd examples/python && .venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/mypy --strict .
 	$(NODE_MODULES)/.bin/tsc --project examples/node
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings examples/node/*.js
+
+# The dashboard's page, and the tests that drive it in Chromium.
+PAGE := crates/forebay-cli/src/dashboard/assets
+BROWSER_MODULES := tests/browser/node_modules
+
+$(BROWSER_MODULES): tests/browser/package.json
+	@scripts/install-missing.sh node
+	cd tests/browser && npm install
+	touch $@
+
+.PHONY: browser test-dashboard lint-dashboard picture
+browser: $(BROWSER_MODULES)
+	@scripts/install-missing.sh cc postgres redis chromium
+	cargo build --workspace --all-targets
+
+test: test-dashboard
+test-dashboard: browser
+	node --test tests/browser/pages.test.mjs
+
+lint: lint-dashboard
+lint-dashboard: $(BROWSER_MODULES)
+	$(BROWSER_MODULES)/.bin/tsc --project $(PAGE)
+	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings $(PAGE) tests/browser/*.mjs
+
+picture: browser
+	node tests/browser/picture.mjs
 
 # The tests run the forebay command, which `cargo test` alone does not build.
 test:

@@ -2,6 +2,7 @@
 
 mod admin;
 mod cron;
+mod dashboard;
 mod dead;
 mod dev;
 mod doctor;

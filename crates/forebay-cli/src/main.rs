@@ -1,6 +1,7 @@
 //! The `forebay` command.
 
 mod commands;
+mod dashboard;
 mod exit;
 mod flags;
 mod http;

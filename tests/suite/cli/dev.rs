@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Uid, User};
 use serde_json::Value;
 
+use super::dashboard::Visitor;
 use super::{Site, answer, printed};
 
 /// With URLs configured that would be refused if it so much as read them.
@@ -20,7 +21,7 @@ fn dev(program: &Path, dir: &Path) -> Command {
     command.arg("dev").current_dir(dir).env_remove("FOREBAY_CONFIG");
     command.env("FOREBAY_DATABASE_URL", "wrong").env("FOREBAY_REDIS_URL", "wrong");
     command.env("FOREBAY_SCHEMA", "shop").env("FOREBAY_PREFIX", "").env("FOREBAY_LOG_LEVEL", "");
-    command.env("PGSSLMODE", "require");
+    command.env("PGSSLMODE", "require").env_remove("FOREBAY_DASHBOARD_TOKEN");
     command
 }
 
@@ -47,6 +48,9 @@ async fn dev_runs_jobs_stops_its_servers_and_keeps_the_data() {
     let first = Process::spawn(&mut dev(&forebay_bin(), dir.path()));
     let site = site_of(&first).await;
     answer(&first, "/readyz", 200, "ready").await;
+    let dashboard = first.line("Dashboard: http://127.0.0.1:").await;
+    let page = Visitor::at(dashboard.split_once("http://").unwrap().1);
+    page.snapshot_where("a leader", |snapshot| snapshot["leader"].is_string()).await;
     let worker = site.worker("", "true");
     site.completion(site.enqueue("now")).await;
     drop(worker);

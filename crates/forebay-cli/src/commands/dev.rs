@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::{enqueuer, migrate};
+use crate::dashboard::{self, Dashboard};
 use crate::http::Listener;
 use crate::output::Format;
 use crate::settings::Settings;
@@ -23,6 +24,9 @@ pub(crate) struct Args {
     /// Where to serve /metrics, /healthz and /readyz; port 0 takes a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
+    /// Where to serve the dashboard; port 0 takes a free one
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
+    dashboard: SocketAddr,
     #[command(flatten)]
     format: Format,
 }
@@ -32,9 +36,12 @@ struct Urls {
     database_url: String,
     redis_url: String,
     http_url: String,
+    dashboard_url: String,
 }
 
 pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken) -> Result<()> {
+    let access = dashboard::Flags::default();
+    let dashboard = Dashboard::bind(args.dashboard, "--dashboard", access).await?;
     let listener = Listener::bind(args.listen).await?;
     tracing::info!("starting Postgres and Redis in {}", args.dir.display());
     // Off this thread, which must go on hearing signals.
@@ -43,22 +50,31 @@ pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken
         database_url: servers.postgres.url(),
         redis_url: servers.redis.url(),
         http_url: format!("http://{}", listener.address()),
+        dashboard_url: dashboard.url(),
     };
 
     // The mode is spelled out because PGSSLMODE may be set for the user's own server.
     let database_url = format!("{}?sslmode=disable", urls.database_url);
     let backend = settings.backend_at(&database_url, &urls.redis_url)?;
-    migrate::apply(&Database::new(&database_url)?.schema(settings.client()?.schema())?).await?;
+    let database = Database::new(&database_url)?.schema(settings.client()?.schema())?;
+    migrate::apply(&database).await?;
     backend.check().await?;
     args.format.print(urls, welcome)?;
 
-    enqueuer::serve(backend, listener, stop).await?;
+    tokio::select! {
+        result = enqueuer::serve(backend.clone(), listener, stop) => result?,
+        result = dashboard.serve(database, &backend) => match result? {},
+    }
     spawn_blocking(move || servers.stop()).await?.map_err(one_line)
 }
 
-fn welcome(Urls { database_url, redis_url, http_url }: Urls) -> String {
+fn welcome(Urls { database_url, redis_url, http_url, dashboard_url }: Urls) -> String {
     format!(
-        "Forebay is running; Ctrl-C stops it. Metrics are at {http_url}/metrics
+        "Forebay is running; Ctrl-C stops it.
+
+Dashboard: {dashboard_url}
+Metrics:   {http_url}/metrics
+
 To use it from another terminal:
 
 export DATABASE_URL={database_url}

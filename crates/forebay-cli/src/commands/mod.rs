@@ -3,6 +3,7 @@
 mod bench;
 mod completions;
 mod cron;
+mod dashboard;
 mod dead;
 mod dev;
 mod doctor;
@@ -51,6 +52,8 @@ pub(crate) enum Command {
     Dead(dead::Command),
     /// Look for what keeps jobs from running, and say how to mend it
     Doctor(doctor::Args),
+    /// Serve a web page that shows the queues, and finds and mends jobs
+    Dashboard(dashboard::Args),
     /// Run a private Postgres, Redis and enqueuer, for development
     Dev(dev::Args),
     /// Measure your servers, in a scratch schema that is removed afterwards
@@ -82,6 +85,7 @@ impl Command {
             Self::Completions(args) => completions::run(&args),
             Self::Enqueuer(args) => stoppable(|stop| enqueuer::run(args, settings, stop)).await,
             Self::Work(args) => stoppable(|stop| work::run(args, settings, stop)).await,
+            Self::Dashboard(args) => stoppable(|stop| dashboard::run(args, settings, stop)).await,
             Self::Dev(args) => stoppable(|stop| dev::run(args, settings, stop)).await,
             Self::Bench(command) => stoppable(|stop| bench::run(command, settings, stop)).await,
         }

@@ -1,12 +1,13 @@
 //! The HTTP listener of a long-running command: `/metrics`, `/healthz` and `/readyz`.
 
-mod connections;
+pub(crate) mod connections;
 mod exporter;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -16,6 +17,7 @@ use tokio::net::TcpListener;
 pub(crate) use self::exporter::Exporter;
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 
 /// What `/readyz` asks.
 pub(crate) trait Readiness: Send + Sync + 'static {
@@ -32,10 +34,7 @@ pub(crate) struct Listener {
 impl Listener {
     /// Takes the port and starts recording metrics, so call it before making what emits them.
     pub(crate) async fn bind(address: SocketAddr) -> Result<Self> {
-        let socket = TcpListener::bind(address).await.map_err(|error| {
-            anyhow!("cannot listen on {address}: {error}; pass another address to --listen")
-        })?;
-        let address = socket.local_addr().context("cannot read the listener's address")?;
+        let (socket, address) = connections::bind(address, "--listen").await?;
         tracing::info!("listening on http://{address}");
         Ok(Self { socket, address, exporter: Exporter::install()? })
     }
@@ -54,7 +53,7 @@ impl Listener {
         let routes = routes(self.exporter.clone(), Arc::new(readiness));
         tokio::select! {
             result = service => Ok(result?),
-            never = connections::serve(self.socket, routes) => match never {},
+            never = connections::serve(self.socket, routes, CONNECTION_LIFE) => match never {},
             never = self.exporter.keep_up() => match never {},
         }
     }

@@ -1,0 +1,46 @@
+//! The page's files, which are compiled in.
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+
+macro_rules! files {
+    ($($name:literal),+ $(,)?) => { [$(($name, include_str!(concat!("assets/", $name)))),+] };
+}
+
+const INDEX: &str = include_str!("assets/index.html");
+const FILES: &[(&str, &str)] = &files![
+    "actions.js",
+    "api.js",
+    "app.js",
+    "base.css",
+    "chart.js",
+    "dom.js",
+    "format.js",
+    "icon.svg",
+    "notices.js",
+    "pages.css",
+    "pages/dead.js",
+    "pages/job.js",
+    "pages/jobs.js",
+    "pages/overview.js",
+    "pages/schedules.js",
+    "parts.js",
+    "pipelines.js",
+];
+
+pub(super) fn routes() -> Router {
+    let index = get(async || ([(CONTENT_TYPE, "text/html; charset=utf-8")], INDEX));
+    FILES.iter().fold(Router::new().route("/", index), |routes, &(name, text)| {
+        let file = get(move || async move { ([(CONTENT_TYPE, media_type(name))], text) });
+        routes.route(&format!("/assets/{name}"), file)
+    })
+}
+
+fn media_type(name: &str) -> &'static str {
+    match name.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    }
+}

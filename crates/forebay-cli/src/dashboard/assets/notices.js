@@ -1,0 +1,86 @@
+// Says plainly what is wrong, the gravest first.
+
+import { count, whole } from "./format.js";
+import { code, notice } from "./parts.js";
+
+/** @typedef {import("./types.js").Queue} Queue */
+
+const NAMED = 4;
+
+/** @param {import("./types.js").Snapshot} snapshot */
+export function notices({ error, age, leader, redis, queues, queues_left_out }) {
+  if (error) {
+    const stale = age !== null && " The figures below are the last that were read.";
+    return [notice("fault", "Postgres cannot be read.", sentence(error), stale)];
+  }
+  if (age === null) return [];
+
+  const unserved = queues.filter((q) => q.undelivered && q.workers?.length === 0 && !q.paused);
+  const waiting = unserved.reduce((sum, queue) => sum + (queue.undelivered ?? 0) + queue.staged, 0);
+  const unseen = queues.filter((queue) => queue.in_flight > 0 && queue.undelivered === null);
+  const paused = queues.filter((queue) => queue.paused);
+  const partly = queues.filter((queue) => !queue.paused && queue.paused_tenants > 0);
+  return [
+    leader === null &&
+      notice(
+        "fault",
+        "No enqueuer leads.",
+        "Jobs are safe in Postgres, but none is being moved. Run ",
+        code("forebay enqueuer"),
+        ".",
+      ),
+    redis?.error &&
+      notice(
+        "fault",
+        "Redis is unreachable.",
+        "Jobs are safe in Postgres. ",
+        sentence(redis.error),
+      ),
+    redis?.is_full &&
+      notice("fault", "Redis is full.", "Further jobs wait in Postgres until it has room."),
+    unserved.length > 0 &&
+      notice(
+        "warning",
+        `No worker serves ${names(unserved)}.`,
+        `${count(waiting, "job")} ${waiting === 1 ? "waits" : "wait"} for one.`,
+      ),
+    paused.length > 0 &&
+      notice(
+        "warning",
+        `${sentence(names(paused), "")} ${paused.length > 1 ? "are" : "is"} paused.`,
+        "Jobs are accepted, but none starts.",
+      ),
+    partly.length > 0 &&
+      notice(
+        "neutral",
+        `Tenants are paused on ${names(partly)}.`,
+        code("forebay queue show"),
+        " names them.",
+      ),
+    !redis &&
+      unseen.length > 0 &&
+      notice(
+        "neutral",
+        "This dashboard has no Redis URL,",
+        `so it cannot see the workers of ${names(unseen)}.`,
+      ),
+    queues_left_out > 0 &&
+      notice(
+        "neutral",
+        `${count(queues_left_out, "queue")} left out.`,
+        `The figures are for the ${whole(queues.length)} busiest.`,
+      ),
+  ].filter((line) => line instanceof Node);
+}
+
+/** @param {Queue[]} queues */
+function names(queues) {
+  const first = queues.slice(0, NAMED).map((queue) => queue.name);
+  const rest = queues.length > NAMED ? [`${whole(queues.length - NAMED)} more`] : [];
+  return `queue${queues.length > 1 ? "s" : ""} ${new Intl.ListFormat("en").format([...first, ...rest])}`;
+}
+
+/** @param {string} text */
+function sentence(text, end = ".") {
+  return text.charAt(0).toUpperCase() + text.slice(1) + end;
+}
