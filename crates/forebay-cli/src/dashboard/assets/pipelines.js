@@ -106,7 +106,7 @@ function row(queue, canChange) {
         h("a", { class: "clip", href: link("", { queue: name }), title: name }, name),
         paused && badge("warning", "paused"),
       ),
-      h("small", {}, served),
+      h("small", { class: "tight" }, served),
     ),
     STAGES.map((stage) =>
       h("td", { class: `step ${stage.name}`, "data-label": stage.label }, arrow(queue, stage)),
