@@ -15,6 +15,7 @@ help:
 	@echo "make chaos-guards  take out one guard at a time, to show that the audit can fail"
 	@echo "make bench  measure Forebay and its peers in turn; SECTIONS picks some"
 	@echo "make picture  take docs/dashboard.png again, from a real run"
+	@echo "make audit  check the dependencies for advisories and licences; needs the network"
 	@echo "make lint   check formatting, clippy and the shell scripts"
 
 demo:
@@ -71,6 +72,21 @@ lint-dashboard: $(BROWSER_MODULES)
 
 picture: browser
 	node tests/browser/picture.mjs
+
+.PHONY: lint-dependencies audit
+RUFF_SCRIPTS := --config examples/python/ruff.toml --target-version py311 scripts
+lint: lint-dependencies
+lint-dependencies: $(VENV)/requirements-lint.txt
+	$(VENV)/bin/ruff check $(RUFF_SCRIPTS)
+	$(VENV)/bin/ruff format --check $(RUFF_SCRIPTS)
+	$(VENV)/bin/mypy --strict scripts/*.py
+	$(VENV)/bin/python scripts/check-dependencies.py
+
+# Not part of CI, since it fetches the RustSec database.
+audit:
+	@scripts/install-missing.sh cc
+	cargo deny --version >/dev/null 2>&1 || cargo install --locked cargo-deny
+	cargo deny --locked check
 
 # The tests run the forebay command, which `cargo test` alone does not build.
 test:
