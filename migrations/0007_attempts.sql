@@ -108,6 +108,17 @@ BEGIN
         ARRAY[coalesce(error, 'failed')], ARRAY[extract(epoch FROM retry_in)::float8]));
 END $$;
 
-REVOKE EXECUTE ON FUNCTION forebay.start, forebay.report, forebay.complete, forebay.fail FROM PUBLIC;
+-- Puts the job off without charging the attempt: call it, commit, and then XACK. It answers as `fail` does.
+CREATE FUNCTION forebay.snooze(job_id bigint, entry_id text, delay interval DEFAULT '0') RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job forebay.in_flight_jobs := forebay.find_attempt(job_id, entry_id, locking => true);
+BEGIN
+    RETURN coalesce((SELECT state FROM forebay.end_attempts(
+        ARRAY[job.epoch], ARRAY[job.seq], '{snooze}', '{snoozed}', ARRAY[coalesce(extract(epoch FROM delay), 0)::float8])),
+        'lease_lost');
+END $$;
+
+REVOKE EXECUTE ON FUNCTION forebay.start, forebay.report, forebay.complete, forebay.fail, forebay.snooze FROM PUBLIC;
 
 INSERT INTO forebay.migrations (version) VALUES (7);

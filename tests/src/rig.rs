@@ -27,11 +27,26 @@ pub struct Rig {
     pub postgres_url: String,
     /// Where Redis is.
     pub redis_url: String,
+    /// Whether its backend has no Redis, and so delivers from Postgres.
+    pub is_postgres_only: bool,
 }
 
 impl Rig {
-    /// On the servers that all tests share.
+    /// On the servers that all tests share. With `FOREBAY_TEST_DELIVERY=postgres` it has no Redis,
+    /// which is how `make test` runs the tests of features a second time.
     pub async fn new() -> Self {
+        let is_postgres_only =
+            std::env::var("FOREBAY_TEST_DELIVERY").is_ok_and(|name| name == "postgres");
+        Self { is_postgres_only, ..Self::with_redis().await }
+    }
+
+    /// On the shared Postgres alone.
+    pub async fn without_redis() -> Self {
+        Self { is_postgres_only: true, ..Self::with_redis().await }
+    }
+
+    /// On the shared servers, for a test that is about Redis.
+    pub async fn with_redis() -> Self {
         Self::on(&shared_postgres().url(), &shared_redis().url()).await
     }
 
@@ -53,6 +68,7 @@ impl Rig {
             client,
             postgres_url: postgres_url.into(),
             redis_url: redis_url.into(),
+            is_postgres_only: false,
         }
     }
 
@@ -65,7 +81,11 @@ impl Rig {
     pub fn backend_via(&self, postgres_url: &str, redis_url: &str) -> Backend {
         let database =
             Database::new(postgres_url).and_then(|database| database.schema(&self.schema));
-        Backend::redis(database.expect("a valid URL"), redis_url).expect("a valid URL")
+        let database = database.expect("a valid URL");
+        match self.is_postgres_only {
+            true => Backend::postgres(database),
+            false => Backend::redis(database, redis_url).expect("a valid URL"),
+        }
     }
 
     /// Starts an enqueuer in this process.
@@ -80,6 +100,12 @@ impl Rig {
             .env("FOREBAY_DATABASE_URL", &self.postgres_url)
             .env("FOREBAY_REDIS_URL", &self.redis_url);
         command.env("FOREBAY_SCHEMA", &self.schema);
+        if self.is_postgres_only {
+            command
+                .env("FOREBAY_DELIVERY", "postgres")
+                .env_remove("FOREBAY_REDIS_URL")
+                .env_remove("REDIS_URL");
+        }
         command
     }
 
@@ -168,13 +194,19 @@ impl Rig {
         format!("{}:{{{queue}}}:jobs", self.schema)
     }
 
-    /// How many entries a queue's stream holds.
+    /// How many entries a queue's stream holds, or what stands in for it.
     pub async fn stream_length(&self, queue: &str) -> i64 {
+        if self.is_postgres_only {
+            return self
+                .value(&format!("SELECT count(*) FROM forebay.leases WHERE queue = '{queue}'"))
+                .await;
+        }
         self.redis(&["XLEN", &self.stream(queue)]).await.as_i64().expect("a number")
     }
 
     /// Runs a Redis command.
     pub async fn redis(&self, words: &[&str]) -> Value {
+        assert!(!self.is_postgres_only, "this test needs Rig::with_redis");
         redis(&self.redis_url, words).await.unwrap_or_else(|error| panic!("{words:?}: {error}"))
     }
 }

@@ -38,8 +38,14 @@ impl Example {
         let postgres_url = format!("{}/{database}", server.rsplit_once('/').unwrap().0);
         let (pool, client) = (PgPool::connect(&postgres_url).await.unwrap(), Client::new());
         client.migrate(&mut pool.acquire().await.unwrap()).await.unwrap();
-        let rig =
-            Rig { schema: "forebay".into(), pool, client, postgres_url, redis_url: redis.url() };
+        let rig = Rig {
+            schema: "forebay".into(),
+            pool,
+            client,
+            postgres_url,
+            redis_url: redis.url(),
+            is_postgres_only: false,
+        };
         Self { language, rig, redis }
     }
 

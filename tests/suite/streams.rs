@@ -39,7 +39,15 @@ async fn a_bare_consumer_completes_by_xack_and_fails_through_sql() {
     let enqueue = rig.enqueue(
         r#"'{"n": 12345678901234567890, "e": []}', max_attempts => 2, headers => '{"v": 2}'"#,
     );
-    let ((entry, fields), id) = tokio::join!(read(&rig), enqueue);
+    let ((entry, _), id) = tokio::join!(read(&rig), enqueue);
+    let snooze = format!("SELECT forebay.snooze({id}, '{entry}')");
+    assert_eq!(rig.value::<String>(&snooze).await, "scheduled");
+    assert_eq!(rig.value::<String>(&snooze).await, "lease_lost");
+    rig.redis(&["XACK", &stream, "workers", &entry]).await;
+
+    let (entry, mut fields) = read(&rig).await;
+    let due = "SELECT floor(extract(epoch FROM run_at) * 1000)::text FROM forebay.jobs";
+    assert_eq!(fields.remove("run_at_ms"), Some(rig.value::<String>(due).await));
     let fields: Vec<_> = fields.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let payload = r#"payload={"e": [], "n": 12345678901234567890}"#;
     assert_eq!(

@@ -7,6 +7,7 @@ use crate::database::Database;
 use crate::error::Result;
 use crate::limits;
 use crate::memory::{Memory, Shelf};
+use crate::outage::Outage;
 use crate::records::Records;
 use crate::redis::Deployment;
 use crate::servers::Servers;
@@ -77,7 +78,12 @@ impl Backend {
             Store::Servers(servers) => servers,
             Store::Memory(memory) => {
                 let sources: Vec<Box<dyn Source>> = vec![Box::new(Shelf::open(memory, queues))];
-                return Access { consumer, keeper: Keeper::Memory(memory.clone()), sources };
+                return Access {
+                    consumer,
+                    keeper: Keeper::Memory(memory.clone()),
+                    outage: Outage::of("memory"),
+                    sources,
+                };
             }
         };
         let attempts = Arc::new(Attempts::new(servers.database.clone()));
@@ -87,16 +93,21 @@ impl Backend {
             let groups =
                 groups.map(|group| group.iter().map(|queue| servers.stream(queue)).collect());
             let doubt = doubt.insert(Arc::new(Doubt::new())).clone();
-            for streams in
-                Streams::open(groups.collect(), redis, &consumer, attempts.clone(), doubt)
-            {
+            for streams in Streams::open(
+                groups.collect(),
+                (redis, servers.redis_outage.clone()),
+                &consumer,
+                attempts.clone(),
+                doubt,
+            ) {
                 sources.push(Box::new(streams));
             }
         }
-        sources.push(Box::new(Table::open(&servers.database, queues, &consumer, doubt)));
+        sources.push(Box::new(Table::open(servers, queues, &consumer, doubt)));
         Access {
             consumer,
             keeper: Keeper::Postgres(attempts, Records::new(&servers.database)),
+            outage: servers.postgres_outage.clone(),
             sources,
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! The only module that knows the `backoff` crate.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use backoff::backoff::Backoff as _;
@@ -35,10 +36,11 @@ impl Backoff {
     }
 }
 
-/// Logs one server's failures at most every 30 seconds, however many tasks meet them.
+/// Logs one server's failures at most every 30 seconds, however many tasks meet them with its clones.
+#[derive(Clone)]
 pub(crate) struct Outage {
     server: &'static str,
-    log: Mutex<Log>,
+    log: Arc<Mutex<Log>>,
 }
 
 #[derive(Default)]
@@ -49,7 +51,7 @@ struct Log {
 
 impl Outage {
     pub(crate) fn of(server: &'static str) -> Self {
-        Self { server, log: Mutex::default() }
+        Self { server, log: Arc::default() }
     }
 
     pub(crate) fn failed(&self, error: &Error) {

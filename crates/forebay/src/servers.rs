@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::database::Database;
 use crate::error::Result;
+use crate::outage::Outage;
 use crate::redis::{Deployment, Redis};
 use crate::session::within;
 use crate::stream::Stream;
@@ -16,12 +17,20 @@ pub(crate) struct Servers {
     deployment: Option<Arc<Deployment>>,
     /// The start of every Redis key.
     pub(crate) prefix: String,
+    pub(crate) postgres_outage: Outage,
+    pub(crate) redis_outage: Outage,
 }
 
 impl Servers {
     pub(crate) fn new(database: Database, deployment: Option<Deployment>) -> Self {
         let prefix = database.client().schema().to_owned();
-        Self { database, deployment: deployment.map(Arc::new), prefix }
+        Self {
+            database,
+            deployment: deployment.map(Arc::new),
+            prefix,
+            postgres_outage: Outage::of("postgres"),
+            redis_outage: Outage::of("redis"),
+        }
     }
 
     pub(crate) async fn check(&self) -> Result<()> {
@@ -58,6 +67,6 @@ impl fmt::Debug for Servers {
             .field("database", &self.database)
             .field("has_redis", &self.deployment.is_some())
             .field("prefix", &self.prefix)
-            .finish()
+            .finish_non_exhaustive()
     }
 }

@@ -155,7 +155,7 @@ fn queue_set_keeps_the_settings_that_are_not_given() {
     let site = Site::new();
     let text = site.run("queue set mail --lease 5s --window-bytes 2MiB --dead-blocks-key true");
     let row: Vec<_> = text.lines().last().unwrap().split_whitespace().collect();
-    assert_eq!(row, ["mail", "5s", "20000", "2.0", "MiB", "true"]);
+    assert_eq!(row, ["mail", "stream", "5s", "20000", "2.0", "MiB", "true"]);
     assert_eq!(
         site.json("queue set mail --window 1000"),
         json!({

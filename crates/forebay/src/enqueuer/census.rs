@@ -17,6 +17,7 @@ use crate::admin::QueueStatus;
 use crate::database::Database;
 use crate::error::Result;
 use crate::outage::Outage;
+use crate::servers::Servers;
 use crate::session::{Session, within};
 
 /// It rests this many times as long as it took, so that a huge backlog costs the drain little.
@@ -59,13 +60,13 @@ struct Found {
 }
 
 impl Census {
-    pub(super) fn new(database: Database) -> Self {
-        let (now, outage) = (Instant::now(), Outage::of("postgres"));
+    pub(super) fn new(servers: &Servers) -> Self {
+        let (database, outage) = (servers.database.clone(), servers.postgres_outage.clone());
         Self {
             database,
             outage,
             session: None,
-            next_at: Some(now),
+            next_at: Some(Instant::now()),
             limit: SHORTEST_LIMIT,
             latest: Vec::new(),
             snapshot_seconds: 0.0,

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::listen::{Ear, listen};
-use crate::database::Database;
 use crate::error::Result;
+use crate::servers::Servers;
 use crate::session::Session;
 
 const FASTEST_POLL: Duration = Duration::from_millis(2);
@@ -39,9 +39,13 @@ pub(super) struct Doorbell {
 }
 
 impl Doorbell {
-    pub(super) fn new(database: &Database) -> Self {
+    pub(super) fn new(servers: &Servers) -> Self {
         let (ear, now) = (Arc::<Ear>::default(), Instant::now());
-        let _listener = AbortOnDropHandle::new(tokio::spawn(listen(database.clone(), ear.clone())));
+        let _listener = AbortOnDropHandle::new(tokio::spawn(listen(
+            servers.database.clone(),
+            servers.postgres_outage.clone(),
+            ear.clone(),
+        )));
         Self {
             ear,
             _listener,

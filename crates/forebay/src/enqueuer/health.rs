@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 
 use crate::entry::unix_millis;
 use crate::error::Error;
-use crate::outage::Outage;
-use crate::redis::Redis;
+use crate::servers::Servers;
 
 const PING_EVERY: Duration = Duration::from_secs(1);
 
@@ -98,12 +97,11 @@ impl Health {
     }
 
     /// Pings, since a standby or an idle leader would otherwise not notice an outage.
-    pub(super) async fn watch_redis(&self, redis: Option<Redis>) -> Infallible {
-        let Some(redis) = redis else {
+    pub(super) async fn watch_redis(&self, servers: &Servers) -> Infallible {
+        let (outage, Some(redis)) = (&servers.redis_outage, servers.redis()) else {
             self.0.lock().redis = Ok(());
             return std::future::pending().await;
         };
-        let outage = Outage::of("redis");
         loop {
             let result = redis.ping().await;
             let was = std::mem::replace(

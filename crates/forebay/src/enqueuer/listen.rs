@@ -46,8 +46,8 @@ impl Ear {
     }
 }
 
-pub(super) async fn listen(database: Database, ear: Arc<Ear>) {
-    let (outage, mut backoff) = (Outage::of("postgres"), Backoff::new());
+pub(super) async fn listen(database: Database, outage: Outage, ear: Arc<Ear>) {
+    let mut backoff = Backoff::new();
     loop {
         let Err(error) = hear(&database, &ear, &outage).await;
         if ear.is_listening() {

@@ -39,7 +39,7 @@ mod tid;
 use crate::admin::Delivery;
 use crate::backend::{Backend, Store};
 use crate::error::{ErrorKind, Result};
-use crate::outage::{Backoff, Outage};
+use crate::outage::Backoff;
 use crate::servers::Servers;
 pub use health::Health;
 
@@ -93,14 +93,14 @@ impl Enqueuer {
         };
         tokio::select! {
             result = self.serve(servers) => result,
-            never = self.health.watch_redis(servers.redis()) => match never {},
+            never = self.health.watch_redis(servers) => match never {},
             never = self.health.keep_publishing() => match never {},
             _ = shutdown => Ok(()),
         }
     }
 
     async fn serve(&self, servers: &Servers) -> Result<()> {
-        let (outage, mut backoff) = (Outage::of("postgres"), Backoff::new());
+        let (outage, mut backoff) = (&servers.postgres_outage, Backoff::new());
         let mut has_worked = false;
         loop {
             let Err(error) = self

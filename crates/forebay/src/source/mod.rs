@@ -108,6 +108,8 @@ pub(crate) struct Access {
     /// As operators see it.
     pub(crate) consumer: String,
     pub(crate) keeper: Keeper,
+    /// The keeper's.
+    pub(crate) outage: Outage,
     /// They cover the queues in order, once for each way of delivery. An unreachable one holds up no other.
     pub(crate) sources: Vec<Box<dyn Source>>,
 }

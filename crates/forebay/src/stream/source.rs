@@ -52,20 +52,13 @@ impl Streams {
     /// One source for each of these groups of streams.
     pub(crate) fn open(
         groups: Vec<Vec<Stream>>,
-        redis: Redis,
+        (redis, outage): (Redis, Outage),
         consumer: &str,
         attempts: Arc<Attempts>,
         doubt: Arc<Doubt>,
     ) -> impl Iterator<Item = Self> + use<> {
         let (consumer, renewer) = (consumer.to_owned().into(), redis.apart());
-        let link = Arc::new(Link {
-            consumer,
-            redis,
-            renewer,
-            attempts,
-            doubt,
-            outage: Outage::of("redis"),
-        });
+        let link = Arc::new(Link { consumer, redis, renewer, attempts, doubt, outage });
         let is_alone = groups.len() == 1;
         groups.into_iter().map(move |streams| Self {
             names: streams.iter().map(|stream| stream.queue.clone()).collect(),

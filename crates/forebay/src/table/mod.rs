@@ -15,6 +15,7 @@ use crate::entry::{EntryId, Fields, Received};
 use crate::error::Result;
 use crate::line::Line;
 use crate::outage::Outage;
+use crate::servers::Servers;
 use crate::source::{Doubt, Read, Renewal, Seen, Source};
 use offers::Offers;
 
@@ -34,22 +35,22 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn open(
-        database: &Database,
+        servers: &Servers,
         queues: &[&str],
         consumer: &str,
         doubt: Option<Arc<Doubt>>,
     ) -> Self {
-        let line = || Line::new(database.clone());
+        let line = || Line::new(servers.database.clone());
         Self {
             names: queues.iter().map(|&name| name.into()).collect(),
             consumer: consumer.into(),
-            database: database.clone(),
+            database: servers.database.clone(),
             offers: Offers::new(queues.len()),
             doubt,
             reader: line(),
             acknowledger: line(),
             renewer: line(),
-            outage: Outage::of("postgres"),
+            outage: servers.postgres_outage.clone(),
         }
     }
 

@@ -38,8 +38,8 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(keeper: Keeper) -> Arc<Self> {
-        Arc::new(Self { keeper, outage: Outage::of("postgres") })
+    pub(super) fn new(keeper: Keeper, outage: Outage) -> Arc<Self> {
+        Arc::new(Self { keeper, outage })
     }
 }
 
@@ -61,12 +61,12 @@ impl Crew {
     ) -> Result<Self> {
         let Worker { backend, state, handlers, hooks, order, concurrency, timeout, .. } = worker;
         let names: Vec<_> = queues.iter().map(|(name, _)| name.as_str()).collect();
-        let Access { consumer, keeper, sources } = backend.open(&names);
+        let Access { consumer, keeper, outage, sources } = backend.open(&names);
         tracing::info!(consumer, queues = ?names, concurrency, "worker started");
         let places = sources.iter().map(|source| source.queues().len()).sum();
         let turns =
             Turns::new(order, &Vec::from_iter(queues.iter().map(|(_, weight)| *weight)), places);
-        let shared = Shared::new(keeper);
+        let shared = Shared::new(keeper, outage);
         let shard =
             |source| Arc::new(Shard { source, leases: Leases::default(), shared: shared.clone() });
         let shards: Vec<_> = sources.into_iter().map(shard).collect();

@@ -12,6 +12,7 @@ use crate::backend::Store;
 use crate::error::{Error, Result};
 use crate::job::{Job, NewJob};
 use crate::memory::Memory;
+use crate::outage::Outage;
 use crate::source::Keeper;
 
 impl<S: Send + Sync + 'static> Worker<S> {
@@ -61,8 +62,12 @@ where
     assert_eq!(job.kind, J::KIND, "the job is not of the handler's kind");
     let meter = Meter::new(&job.queue.as_ref().into(), J::KIND);
     let (entry, job) = memory.start_now(job).unwrap_or_else(|error| panic!("{error}"));
-    let (payload, attempt) =
-        Attempt::new(Shared::new(Keeper::Memory(memory)), meter.into(), entry, job);
+    let (payload, attempt) = Attempt::new(
+        Shared::new(Keeper::Memory(memory), Outage::of("memory")),
+        meter.into(),
+        entry,
+        job,
+    );
     let job = serde_json::from_slice(&payload)
         .unwrap_or_else(|error| panic!("payload does not decode: {error}"));
     handler(job, Context { state: Arc::new(state), attempt: Arc::new(attempt) }).await

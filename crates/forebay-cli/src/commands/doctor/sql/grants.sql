@@ -13,7 +13,7 @@ GRANT EXECUTE ON FUNCTION forebay.end_attempts, forebay.start, forebay.report, f
 
 CREATE ROLE forebay_consumer LOGIN PASSWORD 'change-me';
 GRANT USAGE ON SCHEMA forebay TO forebay_consumer;
-GRANT EXECUTE ON FUNCTION forebay.fail, forebay.start, forebay.report, forebay.complete
+GRANT EXECUTE ON FUNCTION forebay.fail, forebay.snooze, forebay.start, forebay.report, forebay.complete
     TO forebay_consumer;
 
 CREATE ROLE forebay_enqueuer LOGIN PASSWORD 'change-me';
