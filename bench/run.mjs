@@ -67,8 +67,9 @@ const SECTIONS = {
       const [drain, enqueue] = [await forebay(servers, 'drain'), await forebay(servers, 'enqueue')];
       return { jobsPerSec: drain.jobs_per_second, insertPerSec: enqueue.jobs_per_second, peakRssMb: drain.worker_megabytes };
     };
+    const postgresOnly = () => forebay(servers.withoutRedis, 'drain').then((run) => ({ jobsPerSec: run.jobs_per_second, peakRssMb: run.worker_megabytes }));
     const peers = Object.keys(PEERS).map((name) => [name, () => peer(servers, name, 'burn')]);
-    table('200,000 jobs', await interleave({ Forebay: ours, ...Object.fromEntries(peers) }), {
+    table('200,000 jobs', await interleave({ Forebay: ours, 'Forebay, Postgres only': postgresOnly, ...Object.fromEntries(peers) }), {
       'Drain, jobs/s': (run) => run.jobsPerSec,
       'Forebay ÷ this': (run, base) => base.jobsPerSec / run.jobsPerSec,
       'Bulk enqueue, jobs/s': (run) => run.insertPerSec,
@@ -78,10 +79,10 @@ const SECTIONS = {
   },
 
   async latency(servers) {
-    const ours = () => forebay(servers, 'latency').then((run) => ({ p50Ms: run.p50_ms, p99Ms: run.p99_ms }));
+    const ours = (on) => () => forebay(on, 'latency').then((run) => ({ p50Ms: run.p50_ms, p99Ms: run.p99_ms }));
     const peers = Object.keys(PEERS).filter((name) => PEERS[name].latency).map((name) => [name, () => peer(servers, name, 'latency')]);
     const batched = () => peer(servers, 'Graphile Worker', 'latency', 'concurrency=24 pool=25 localQueue=5000 batchDelay=0');
-    table('Enqueue to handler, 200 jobs/s', await interleave({ Forebay: ours, 'Graphile Worker, batched': batched, ...Object.fromEntries(peers) }), {
+    table('Enqueue to handler, 200 jobs/s', await interleave({ Forebay: ours(servers), 'Forebay, Postgres only': ours(servers.withoutRedis), 'Graphile Worker, batched': batched, ...Object.fromEntries(peers) }), {
       'p50, ms': (run) => run.p50Ms,
       'Forebay ÷ this': (run, base) => base.p50Ms / run.p50Ms,
       'p99, ms': (run) => run.p99Ms,

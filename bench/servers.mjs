@@ -35,6 +35,9 @@ export async function query(url, ...statements) {
   return result.rows;
 }
 
+// Runs a program to its end, and returns the JSON that it printed.
+const json = (env) => async (program, ...args) => JSON.parse((await promisify(execFile)(program, args, { env })).stdout);
+
 // Both are durable: Postgres syncs every commit, and Redis its log each second.
 export async function startServers() {
   const dir = mkdtempSync(join(tmpdir(), 'forebay-bench-'));
@@ -45,8 +48,8 @@ export async function startServers() {
   const env = { ...cleanEnv, FOREBAY_DATABASE_URL: postgres, FOREBAY_REDIS_URL: redis };
   return {
     postgres, redis, env, pid,
-    // Runs a program to its end, and returns the JSON that it printed.
-    json: async (program, ...args) => JSON.parse((await promisify(execFile)(program, args, { env })).stdout),
+    json: json(env),
+    withoutRedis: { json: json({ ...env, FOREBAY_REDIS_URL: '', REDIS_URL: '', FOREBAY_DELIVERY: 'postgres' }) },
     stop: () => stop().then(() => rmSync(dir, { recursive: true })),
   };
 }

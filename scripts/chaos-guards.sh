@@ -47,8 +47,7 @@ without_fail_before_acknowledge() {
     local step='tracing::trace!(target: "forebay::step", step = "failed");'
     replace crates/forebay/src/worker/finish.rs "$step" "
         for (ticket, _) in &batch {
-            let stream = &shard.streams[ticket.stream];
-            drop(stream.acknowledge(&shard.shared.redis, &[ticket.entry]).await);
+            drop(shard.source.acknowledge(ticket.stream, &[ticket.entry]).await);
         }
         $step"
 }

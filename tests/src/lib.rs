@@ -21,7 +21,9 @@ pub mod wait;
 /// Compiles the Rust in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/delivery.md")]
 #[doc = include_str!("../../docs/flow.md")]
 #[doc = include_str!("../../docs/jobs.md")]
 #[doc = include_str!("../../docs/lifecycle.md")]
+#[doc = include_str!("../../docs/testing.md")]
 struct Manual;

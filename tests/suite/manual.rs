@@ -18,6 +18,14 @@ async fn the_sql_on_the_lifecycle_page_does_what_it_says() {
 }
 
 #[tokio::test]
+async fn the_sql_on_the_delivery_page_does_what_it_says() {
+    let rig = run(include_str!("../../docs/delivery.md")).await;
+    let route =
+        "SELECT delivery || ' ' || kind FROM forebay.queues JOIN forebay.jobs USING (queue)";
+    assert_eq!(rig.value::<String>(route).await, "sidekiq WelcomeJob");
+}
+
+#[tokio::test]
 async fn the_sql_on_the_jobs_page_does_what_it_says() {
     let rig = run(include_str!("../../docs/jobs.md")).await;
     assert_eq!((rig.count("staged").await, rig.count("scheduled").await), (1001, 1));

@@ -28,7 +28,7 @@ use crate::signals::stoppable;
 pub(crate) enum Command {
     /// Create or upgrade Forebay's schema in Postgres
     Migrate(migrate::Args),
-    /// Move committed jobs to Redis; run several, and one leads
+    /// Send committed jobs on to their workers; run several, and one leads
     Enqueuer(enqueuer::Args),
     /// Run a program for each job
     Work(work::Args),

@@ -2,6 +2,7 @@
 SELECT queue, sum(staged)::bigint AS staged, sum(scheduled)::bigint AS scheduled,
        sum(in_flight)::bigint AS in_flight, sum(dead)::bigint AS dead, sum(completed)::bigint AS completed,
        extract(epoch FROM statement_timestamp() - min(run_at))::float8 AS oldest_age,
+       extract(epoch FROM statement_timestamp() - min(run_at) FILTER (WHERE in_flight = 0))::float8 AS unsent_age,
        min(xid) FILTER (WHERE NOT laned AND NOT keyed) AS plain_xid,
        min(xid) FILTER (WHERE laned AND NOT keyed) AS laned_xid,
        bool_or(keyed) IS TRUE AS has_keys, bool_or(expired) IS TRUE AS has_expired,

@@ -50,6 +50,8 @@ pub(crate) struct First {
     pub(crate) laned_xid: Option<i64>,
     /// In Unix microseconds.
     pub(crate) scheduled: Option<i64>,
+    /// The seconds since the oldest job that is not running became due.
+    pub(crate) ready_age: Option<f64>,
     pub(crate) has_keys: bool,
     pub(crate) has_expired: bool,
 }
@@ -124,6 +126,7 @@ impl Client {
                         plain_xid: row.try_get("plain_xid")?,
                         laned_xid: row.try_get("laned_xid")?,
                         scheduled: row.try_get("first_scheduled")?,
+                        ready_age: row.try_get("unsent_age")?,
                         has_keys: row.try_get("has_keys")?,
                         has_expired: row.try_get("has_expired")?,
                     },

@@ -84,11 +84,12 @@ impl Census {
     ) -> Option<impl Future<Output = Count> + use<>> {
         self.next_at.take_if(|at| *at <= Instant::now())?;
         let cursors = queues.iter().map(|queue| queue.flow.lanes.floors()).collect();
+        let unread = queues.iter().filter_map(Queue::first_unread).collect();
         let (database, session, limit) = (self.database.clone(), self.session.take(), self.limit);
         let (schedule_floor, arrivals_floor) = (schedule.floor(), arrivals.floor());
         Some(async move {
             let started = Instant::now();
-            let result = count(&database, session, limit).await;
+            let result = count(&database, session, limit, unread).await;
             Count { result, took: started.elapsed(), cursors, schedule_floor, arrivals_floor }
         })
     }
@@ -135,7 +136,12 @@ impl Census {
     }
 }
 
-async fn count(database: &Database, session: Option<Session>, limit: Duration) -> Result<Found> {
+async fn count(
+    database: &Database,
+    session: Option<Session>,
+    limit: Duration,
+    unread: Vec<i64>,
+) -> Result<Found> {
     let mut session = match session {
         Some(session) => session,
         None => {
@@ -144,8 +150,22 @@ async fn count(database: &Database, session: Option<Session>, limit: Duration) -
             session
         }
     };
+    let ages = "SELECT queue, extract(epoch FROM now() - run_at)::float8 FROM unnest($1) AS unread (seq), \
+                LATERAL (SELECT queue, run_at FROM forebay.in_flight_jobs WHERE seq = unread.seq LIMIT 1) AS job";
+    let ages = if unread.is_empty() {
+        Vec::new()
+    } else {
+        session.rows(session.query(ages).bind(unread)).await?
+    };
     let mut counts = within(limit, database.client().count_jobs(&mut session.connection)).await?;
     counts.sort_by(|a, b| a.name().cmp(b.name()));
+    for row in ages {
+        let (queue, age): (&str, f64) = (row.try_get(0)?, row.try_get(1)?);
+        if let Ok(place) = counts.binary_search_by(|status| status.name().cmp(queue)) {
+            let ready_age = &mut counts[place].first.ready_age;
+            *ready_age = Some(ready_age.map_or(age, |other| other.max(age)));
+        }
+    }
     let mut expired = Vec::new();
     if counts.iter().any(|status| status.first.has_expired) {
         let find = "SELECT ARRAY(SELECT id FROM forebay.staged_jobs WHERE forebay.deadline(options) <= now() LIMIT $1)";

@@ -66,7 +66,7 @@ impl Gauges {
         let before = self.completed.insert(queue.clone(), status.completed()).unwrap_or(u64::MAX);
         metrics::counter!("forebay_completed_jobs_total", "queue" => queue.clone())
             .increment(status.completed().saturating_sub(before));
-        let age = status.oldest_age().unwrap_or_default().as_secs_f64();
+        let age = status.first.ready_age.unwrap_or(0.0).max(0.0);
         self.show(gauge!("forebay_oldest_ready_job_age_seconds", "queue" => queue), age);
     }
 

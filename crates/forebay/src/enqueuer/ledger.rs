@@ -30,6 +30,10 @@ impl Ledger {
         self.runs.front().map(|run| run.start)
     }
 
+    pub(super) fn first_after(&self, seq: i64) -> Option<i64> {
+        self.runs.iter().find(|run| run.end > seq + 1).map(|run| run.start.max(seq + 1))
+    }
+
     pub(super) fn last(&self) -> Option<i64> {
         self.runs.back().map(|run| run.end - 1)
     }
@@ -130,6 +134,7 @@ mod tests {
                 model.retain(|seq, _| !seqs.contains(seq));
                 ledger.remove(&Vec::from_iter(seqs));
                 assert_eq!(Vec::from_iter(ledger.iter()), Vec::from_iter(model.clone()));
+                assert_eq!(ledger.first_after(40), model.range(41..).next().map(|(seq, _)| *seq));
                 assert_eq!(ledger.count_after(40), model.range(41..).count());
                 assert_eq!(ledger.bytes(), model.values().map(|&size| u64::from(size)).sum::<u64>());
                 assert_eq!((ledger.first(), ledger.last()), (model.keys().min().copied(), model.keys().max().copied()));

@@ -127,6 +127,11 @@ impl Queue {
         Load { in_flight, undelivered: self.ledger.count_after(delivered) }
     }
 
+    /// The seq of the first job in flight that no worker has read.
+    pub(super) fn first_unread(&self) -> Option<i64> {
+        self.strays.first().or(self.ledger.first_after(self.flow.flight.delivered()))
+    }
+
     /// These ascending rows have left flight.
     pub(super) fn forget(&mut self, seqs: &[i64]) {
         self.ledger.remove(seqs);

@@ -127,7 +127,12 @@ fn link_error(address: &Address, error: &fred::error::Error) -> Error {
         why if error.is_canceled() || why.is_empty() => {
             unreachable(address, "the connection closed")
         }
-        why => unreachable(address, why),
+        // fred gives an I/O error as its `Debug` form.
+        why => unreachable(
+            address,
+            why.split_once("message: \"")
+                .map_or(why, |(_, text)| text.trim_end_matches(['"', ' ', '}'])),
+        ),
     }
 }
 

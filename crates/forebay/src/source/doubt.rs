@@ -3,7 +3,8 @@
 //! It keeps no connection to Postgres while all its streams are there. The leader removes the
 //! stream of a queue that it switches, so a missing stream, or a failing Redis, is the sign to ask.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,7 +17,8 @@ const ASK_EVERY: Duration = Duration::from_secs(60);
 pub(crate) struct Doubt {
     ask_at: Mutex<Instant>,
     raised: Notify,
-    is_confirmed: AtomicBool,
+    /// The queues that were last found to be delivered from Postgres.
+    confirmed: Mutex<HashSet<Arc<str>>>,
 }
 
 impl Doubt {
@@ -24,7 +26,7 @@ impl Doubt {
         Self {
             ask_at: Mutex::new(Instant::now() + ASK_EVERY),
             raised: Notify::new(),
-            is_confirmed: false.into(),
+            confirmed: Mutex::default(),
         }
     }
 
@@ -51,12 +53,17 @@ impl Doubt {
         drop(tokio::time::timeout_at(ask_at, raised).await);
     }
 
-    /// Whether some queue was last found to be delivered from Postgres.
+    /// Whether any queue is delivered from Postgres.
     pub(crate) fn is_confirmed(&self) -> bool {
-        self.is_confirmed.load(Relaxed)
+        !self.confirmed.lock().is_empty()
     }
 
-    pub(crate) fn confirm(&self, is_so: bool) {
-        self.is_confirmed.store(is_so, Relaxed);
+    /// Whether this one is. A stream that it still has is stale: Redis was away during the switch.
+    pub(crate) fn has_left_redis(&self, queue: &str) -> bool {
+        self.confirmed.lock().contains(queue)
+    }
+
+    pub(crate) fn confirm(&self, queues: HashSet<Arc<str>>) {
+        *self.confirmed.lock() = queues;
     }
 }

@@ -84,7 +84,10 @@ impl Streams {
         if !peeks.as_ref().is_ok_and(|peeks| peeks.iter().all(Option::is_some)) {
             self.link.doubt.raise();
         }
-        peeks
+        let live = |(peek, name): (Option<_>, &Arc<str>)| {
+            peek.filter(|_| !self.link.doubt.has_left_redis(name))
+        };
+        Ok(peeks?.into_iter().zip(&self.names).map(live).collect())
     }
 
     async fn tend(&self, graces: &mut [Grace], checks_in: bool) -> Result<()> {
@@ -160,6 +163,9 @@ impl Source for Streams {
         count: usize,
         block: Duration,
     ) -> Result<Option<Vec<Read>>> {
+        if from.iter().any(|&i| self.link.doubt.has_left_redis(&self.names[i])) {
+            return Ok(None);
+        }
         let streams: Vec<_> = from.iter().map(|&i| &self.streams[i]).collect();
         self.unless_gone(
             consume::read(&self.reader, &self.link.consumer, &streams, count, block).await,

@@ -1,6 +1,6 @@
 //! Finds out when there are jobs on offer: by notification, and by a slow poll as the safety net.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -72,18 +72,20 @@ impl Table {
         if is_sweep {
             self.offers.swept(started.elapsed());
         }
-        let (mut has_ours, mut elsewhere) = (false, None);
+        let (mut ours, mut elsewhere) = (HashSet::new(), None);
         for (place, (name, row)) in self.names.iter().zip(&rows).enumerate() {
             if let Some(first) = row.try_get(1)? {
                 self.offers.note(place, Some(first));
             }
             match row.try_get::<Option<&str>, _>(0)?.and_then(|name| name.parse().ok()) {
-                Some(Delivery::Postgres) => has_ours = true,
+                Some(Delivery::Postgres) => ours.extend([name.clone()]),
                 Some(delivery) => elsewhere = Some((&**name, delivery)),
                 None => {}
             }
         }
-        self.doubt.iter().for_each(|doubt| doubt.confirm(has_ours));
+        if let Some(doubt) = &self.doubt {
+            doubt.confirm(ours);
+        }
         Ok(elsewhere)
     }
 }

@@ -45,6 +45,10 @@ impl Attempt {
         (self.job.id, self.entry)
     }
 
+    pub(super) fn traceparent(&self) -> Option<&str> {
+        self.headers.get("traceparent").map(String::as_str).filter(|header| is_traceparent(header))
+    }
+
     /// What every log line about it carries.
     pub(super) fn span(&self) -> tracing::Span {
         tracing::info_span!(
@@ -53,7 +57,7 @@ impl Attempt {
             kind = self.job.kind,
             queue = &*self.meter.queue,
             attempt = self.job.attempt,
-            traceparent = self.headers.get("traceparent").filter(|header| is_traceparent(header)),
+            traceparent = self.traceparent(),
         )
     }
 }

@@ -59,10 +59,17 @@ pub(super) async fn record(shard: Arc<Shard>) {
 
 /// The error's text stays out of the log, since it may quote the payload.
 fn announce(attempt: &Attempt, ending: &Ending, fate: Fate) {
-    let (job, queue) = (&attempt.job, &*attempt.meter.queue);
+    let (job, queue, traceparent) = (&attempt.job, &*attempt.meter.queue, attempt.traceparent());
     macro_rules! log {
         ($level:ident, $outcome:literal, $message:literal) => {{
-            tracing::$level!(id = job.id, kind = job.kind, queue, attempt = job.attempt, $message);
+            tracing::$level!(
+                id = job.id,
+                kind = job.kind,
+                queue,
+                attempt = job.attempt,
+                traceparent,
+                $message
+            );
             $outcome
         }};
     }

@@ -13,10 +13,13 @@ mod steady;
 mod waiting;
 
 use anyhow::{Result, bail};
+use forebay::Delivery;
+use forebay::inspect::Inspector;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use crate::exit::usage;
 use crate::output::Column::{Number, Text};
 use crate::output::{self, Format};
 use crate::settings::Settings;
@@ -52,6 +55,7 @@ pub(super) async fn run(
     if cfg!(debug_assertions) {
         tracing::warn!("this is a debug build, many times slower than a release build");
     }
+    delivery(settings)?;
     let scratch = Scratch::create(settings).await?;
     let measure = async {
         match command {
@@ -69,6 +73,20 @@ pub(super) async fn run(
     match result {
         Some(result) => result.and(removed),
         None => removed.and_then(|()| bail!("the benchmark was interrupted")),
+    }
+}
+
+/// That of the setting `delivery`.
+fn delivery(settings: &Settings) -> Result<Delivery> {
+    match settings.delivery()?.unwrap_or(Delivery::Stream) {
+        Delivery::Postgres => Ok(Delivery::Postgres),
+        Delivery::Stream if Inspector::new(&settings.backend()?)?.has_redis() => {
+            Ok(Delivery::Stream)
+        }
+        Delivery::Stream => {
+            Err(usage("no Redis URL is set; set REDIS_URL, or FOREBAY_DELIVERY=postgres"))
+        }
+        _ => Err(usage("only the deliveries stream and postgres can be measured")),
     }
 }
 

@@ -105,9 +105,11 @@ pub(super) async fn run(role: Role, settings: &Settings) -> Result<()> {
         }
     };
     let last = match role {
-        Role::Enqueuer => {
-            Enqueuer::new(backend).run(orphaned).await.map(|()| Progress::default())?
-        }
+        Role::Enqueuer => Enqueuer::new(backend)
+            .delivery(super::delivery(settings)?)
+            .run(orphaned)
+            .await
+            .map(|()| Progress::default())?,
         Role::Worker { spec } => {
             let WorkerSpec { jobs, queues, concurrency, fail_half, busy } =
                 serde_json::from_str(&spec)?;
