@@ -3,6 +3,9 @@
 # The tests mostly wait, so more of them than there are cores can run at once.
 TEST_THREADS ?= 8
 
+# These run a second time, with delivery from Postgres.
+FEATURE_TESTS := flow:: lifecycle:: outcomes:: workers:: --skip plain_ --skip cli:: --skip lifecycle::bank
+
 # Debian puts pgbouncer where an ordinary user's PATH does not look.
 export PATH := $(PATH):/usr/sbin
 
@@ -93,6 +96,7 @@ test:
 	@scripts/install-missing.sh cc postgres redis pgbouncer openssl sidekiq
 	cargo build --workspace --all-targets
 	cargo test --workspace -- --test-threads=$(TEST_THREADS)
+	FOREBAY_TEST_DELIVERY=postgres cargo test --workspace --test suite -- --test-threads=$(TEST_THREADS) $(FEATURE_TESTS)
 
 bench:
 	@scripts/install-missing.sh cc postgres redis node

@@ -79,16 +79,18 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
 $$;
 
 -- Internal: renews those of these leases that a worker still holds. Returns the queue's lease, the
--- places (from 0) of those that it has lost, and the seqs of its cancelled jobs. Safe to repeat.
+-- places (from 0) of those that it has lost, the seqs of its cancelled jobs, and the queue's epoch.
+-- Safe to repeat.
 CREATE FUNCTION forebay.renew_leases(
     worker text, from_queue text, epochs bigint[], seqs bigint[],
-    OUT lease_seconds float8, OUT lost bigint[], OUT cancelled_seqs bigint[]
+    OUT lease_seconds float8, OUT lost bigint[], OUT cancelled_seqs bigint[], OUT current_epoch bigint
 ) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
     SELECT extract(epoch FROM lease) INTO lease_seconds FROM forebay.queues WHERE queue = from_queue;
+    SELECT epoch INTO current_epoch FROM forebay.streams WHERE queue = from_queue;
     -- A locked one is being acknowledged, reclaimed or told of a cancellation.
     UPDATE forebay.leases SET until = clock_timestamp() + make_interval(secs => lease_seconds)
     WHERE ctid = ANY (ARRAY(

@@ -20,6 +20,7 @@ pub struct Entry {
 impl Plain {
     /// On the rig's Redis.
     pub fn on(rig: &Rig, queue: &str) -> Self {
+        assert!(!rig.is_postgres_only, "this test needs Rig::with_redis");
         Self::via(&rig.redis_url, rig, queue)
     }
 

@@ -156,6 +156,32 @@ async fn the_leases_of_deleted_jobs_hold_nothing_up_and_go_away() {
 }
 
 #[tokio::test]
+async fn a_pause_takes_offers_back_in_order_and_a_kinds_timeout_reaches_the_worker() {
+    let rig = Rig::without_redis().await;
+    rig.execute("SELECT forebay.set_kind('test', timeout => '20 ms')").await;
+    rig.enqueue_many("default", 50).await;
+    let (_enqueuer, consumer) = (rig.enqueuer(), Consumer::new(rig.backend(), "default").unwrap());
+    let next = async || eventually("a job", async || consumer.dequeue().await.unwrap()).await;
+    let running = next().await;
+    rig.execute("SELECT forebay.pause('default')").await;
+    eventually("the offers to go", async || rig.stream_length("default").await == 1).await;
+    assert_eq!(
+        (rig.count("staged").await, consumer.dequeue().await.unwrap().is_none()),
+        (49, true)
+    );
+    running.complete().await.unwrap();
+
+    rig.execute("SELECT forebay.resume('default')").await;
+    for id in 2..50 {
+        let lease = next().await;
+        assert_eq!((lease.id(), lease.attempt()), (id, 1));
+        lease.complete().await.unwrap();
+    }
+    let _worker = Puppet::start(rig.backend());
+    assert_eq!(rig.until_state(50, "scheduled").await.1.unwrap(), "timed out after 20ms");
+}
+
+#[tokio::test]
 async fn a_crash_of_postgres_under_load_loses_nothing() {
     let mut postgres = private_postgres(&[]);
     let rig =

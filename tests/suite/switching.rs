@@ -88,6 +88,51 @@ async fn a_job_that_outlasts_the_wait_starts_again_uncharged() {
 }
 
 #[tokio::test]
+async fn a_resend_stops_the_old_attempt_at_once_however_long_the_lease() {
+    for rig in [Rig::with_redis().await, Rig::without_redis().await] {
+        rig.execute("SELECT forebay.set_queue('default', lease => '24 hours')").await;
+        let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
+        let (id, other) = (rig.enqueue("").await, rig.enqueue("").await);
+        let (old, cancelled) = (puppet.next().await, puppet.next().await);
+        // Only a heartbeat tells of this, so the worker has learnt how long the lease is.
+        rig.execute(&format!("SELECT forebay.cancel({other})")).await;
+        cancelled.cx.cancelled().await;
+
+        rig.client.resend(&mut rig.pool.acquire().await.unwrap(), None).await.unwrap();
+        let cx = old.cx.clone();
+        old.dropped().await;
+        let stale = cx.complete_in(&mut rig.pool.begin().await.unwrap()).await;
+        assert_eq!(stale.unwrap_err().kind(), forebay::ErrorKind::LeaseLost);
+        assert_eq!(puppet.next().await.id, id);
+    }
+}
+
+#[tokio::test]
+async fn jobs_that_a_full_list_has_not_taken_can_be_cancelled_and_switched() {
+    let rig = Rig::with_redis().await;
+    let list = format!("{}:{{default}}:list", rig.schema);
+    rig.set_queue("default", QueueChange::new().delivery(Delivery::List).window(3)).await;
+    let _enqueuer = rig.enqueuer();
+    rig.enqueue("queue => 'other'").await;
+    until_switched(&rig, Delivery::List).await;
+    // The leader looks at an empty list seldom, so it finds this out only as it pushes.
+    let mark = format!("{}:{{default}}:pushed:default", rig.schema);
+    eventually("its first look", async || rig.redis(&["EXISTS", &mark]).await.as_i64() == Some(1))
+        .await;
+    rig.redis(&["LPUSH", &list, "a", "b", "c"]).await;
+    rig.enqueue_many("default", 2).await;
+    rig.until_state(2, "in_flight").await;
+    let cancel = async || rig.value::<String>("SELECT forebay.cancel(2)").await;
+    assert_eq!(cancel().await, "requested");
+    eventually("it to be withdrawn", async || cancel().await == "withdrawn").await;
+
+    ask_for(&rig, Delivery::Postgres).await;
+    let attempt = Puppet::start(rig.backend()).next().await;
+    assert_eq!((attempt.id, attempt.number), (3, 1));
+    assert_eq!(rig.redis(&["LLEN", &list]).await.as_i64(), Some(3));
+}
+
+#[tokio::test]
 async fn it_is_the_way_out_while_redis_is_down() {
     let (rig, tally) = (Rig::with_redis().await, Tally::default());
     let (proxy, backend) = through_proxy(&rig).await;

@@ -80,7 +80,7 @@ async fn a_job_that_blocks_its_thread_past_the_timeout_is_taken_back() {
 #[tokio::test]
 async fn two_workers_on_three_queues_take_only_what_they_can_run() {
     const QUEUES: [&str; 3] = ["a", "b", "c"];
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let _enqueuer = rig.enqueuer();
     for (queue, jobs) in QUEUES.into_iter().zip([34, 33, 33]) {
         rig.enqueue_many(queue, jobs).await;
@@ -127,7 +127,7 @@ async fn with_fewer_slots_than_queues_an_idle_worker_hears_each_queue() {
 #[tokio::test]
 async fn a_link_cut_at_the_acknowledgement_or_the_dead_letter_settles_by_itself() {
     for when in [When::Before, When::After] {
-        let rig = Rig::new().await;
+        let rig = Rig::with_redis().await;
         let (postgres, redis) = (
             Proxy::start(shared_postgres().port()).await,
             Proxy::start(shared_redis().port()).await,
@@ -162,7 +162,7 @@ async fn a_link_cut_at_the_acknowledgement_or_the_dead_letter_settles_by_itself(
 
 #[tokio::test]
 async fn a_job_whose_delivery_is_lost_on_the_way_is_not_charged() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let _enqueuer = rig.enqueuer();
     let id = rig.enqueue("max_attempts => 1").await;
     eventually("it to be in Redis", async || rig.stream_length("default").await == 1).await;
@@ -178,7 +178,7 @@ async fn a_job_whose_delivery_is_lost_on_the_way_is_not_charged() {
 
 #[tokio::test]
 async fn on_sigterm_a_short_job_ends_and_a_long_one_restarts_elsewhere_uncharged() {
-    let (rig, dir) = (Rig::new().await, scratch_dir());
+    let (rig, dir) = (Rig::with_redis().await, scratch_dir());
     let _enqueuer = rig.enqueuer();
     // So long that the job can only come back by being handed back.
     rig.set_queue("default", forebay::QueueChange::new().lease(Duration::from_secs(3600))).await;

@@ -55,7 +55,7 @@ async fn an_outage_of_either_server_is_logged_when_it_starts_and_not_at_each_try
     enqueuer.line("working again").await;
 
     let lines = json_lines(&enqueuer.stderr());
-    // Up to three tasks use a server. Each may warn again after half a minute, on a slow machine.
+    // It may warn again after half a minute, on a slow machine.
     let allowed = 1..=1 + started.elapsed().as_secs() as usize / 30;
     for server in ["redis", "postgres"] {
         let warnings =

@@ -142,7 +142,7 @@ async fn a_key_moves_on_from_a_tenant_that_has_since_been_paused() {
 
 #[tokio::test]
 async fn a_job_whose_lease_expires_keeps_its_place() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     rig.shorten_lease().await;
     let first = rig.enqueue("order_key => 'k', backoff => '10ms'").await;
     let (second, _enqueuer) = (rig.enqueue(KEY).await, rig.enqueuer());
@@ -153,7 +153,7 @@ async fn a_job_whose_lease_expires_keeps_its_place() {
 #[tokio::test]
 async fn a_job_that_redis_loses_keeps_its_place() {
     for options in [KEY, "order_key => 'k', tenant => 'a'"] {
-        let rig = Rig::new().await;
+        let rig = Rig::with_redis().await;
         stage(&rig, 3, "", options).await;
         let _enqueuer = rig.enqueuer();
         Plain::on(&rig, "default").read(1).await;

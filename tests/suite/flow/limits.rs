@@ -73,7 +73,7 @@ async fn a_tenant_has_its_own_limit_or_else_the_default_over_all_its_priorities(
 
 #[tokio::test]
 async fn a_place_is_given_back_by_a_retry_a_lost_lease_and_a_lost_stream() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     limit(&rig, "'*', concurrency => 1").await;
     stage(&rig, 3, "", "tenant => 'a', backoff => '1 hour'").await;
     let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));

@@ -17,7 +17,7 @@ async fn resume(rig: &Rig, scope: Scope<'_>) {
 
 #[tokio::test]
 async fn a_pause_takes_unread_entries_back_uncharged_and_lets_running_jobs_end() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     stage(&rig, 2500, "", "max_attempts => 1").await;
     let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     until_in_flight(&rig, 2500).await;
@@ -72,7 +72,7 @@ async fn a_job_waits_until_both_its_queue_and_its_tenant_are_resumed() {
 #[tokio::test]
 async fn a_pause_holds_when_redis_loses_a_running_job() {
     for scope in [Scope::Queue, Scope::Tenant("a")] {
-        let rig = Rig::new().await;
+        let rig = Rig::with_redis().await;
         stage(&rig, 5, "", "tenant => 'a', max_attempts => 1").await;
         let _enqueuer = rig.enqueuer();
         Plain::on(&rig, "default").read(1).await;
@@ -89,7 +89,7 @@ async fn a_pause_holds_when_redis_loses_a_running_job() {
 #[tokio::test]
 async fn a_pause_made_while_no_one_leads_is_applied_by_the_next_leader() {
     for is_wiped in [false, true] {
-        let rig = Rig::new().await;
+        let rig = Rig::with_redis().await;
         stage(&rig, 50, "", "").await;
         let (first, _) = rig.enqueuer();
         until_in_flight(&rig, 50).await;

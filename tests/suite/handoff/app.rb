@@ -33,6 +33,16 @@ module Billing
       ran("Flaky", jid, [])
     end
   end
+
+  # Must never be tried twice.
+  class Once
+    include Sidekiq::Worker
+    sidekiq_options retry: false
+
+    def perform
+      raise "the card was declined"
+    end
+  end
 end
 
 class WelcomeJob < ActiveJob::Base

@@ -70,8 +70,7 @@ async fn jobs_are_pushed_in_sidekiqs_format() {
             let bounds = before - 0.001..now().await + 0.001;
             assert!(time.is_f64() && bounds.contains(&time.as_f64().unwrap()), "{name}: {time}");
         }
-        let mut expected =
-            json!({"class": class, "args": payload, "queue": "mail", "jid": jid, "retry": true});
+        let mut expected = json!({"class": class, "args": payload, "queue": "mail", "jid": jid});
         expected.as_object_mut().unwrap().extend(differences.as_object().unwrap().clone());
         assert_eq!(job, expected);
     }
@@ -122,6 +121,7 @@ async fn a_real_sidekiq_runs_retries_and_buries_them() {
     let array = enqueue(&rig, "Echo", json!([1, "🙂 \"", {"a": null}]), "").await;
     let object = enqueue(&rig, "Echo", json!({"user": 7}), "").await;
     let active = enqueue(&rig, WRAPPER, active_job(), "").await;
+    enqueue(&rig, "Billing::Once", json!([]), "").await;
     let retried = enqueue(&rig, "Billing::Flaky", json!([]), "").await;
     let buried = enqueue(&rig, "Billing::Flaky", json!([]), ", max_attempts => 1").await;
 
@@ -132,6 +132,11 @@ async fn a_real_sidekiq_runs_retries_and_buries_them() {
     };
     assert_eq!(only_job_in("dead").await["jid"], buried);
     assert_eq!(only_job_in("retry").await["error_message"], "the bank is busy");
+    assert_eq!(
+        rig.redis(&["ZCARD", "retry"]).await.as_i64(),
+        Some(1),
+        "a class's own option holds"
+    );
 
     // What the "Retry All" button does. Sidekiq's own wait is 15 s at least.
     let mut ruby = Command::new("ruby");

@@ -129,7 +129,7 @@ enum Fault {
 
 #[tokio::test]
 async fn the_books_balance_to_the_cent_through_kills_wipes_and_expired_leases() {
-    let (rig, seen) = (Rig::new().await, Arc::default());
+    let (rig, seen) = (Rig::with_redis().await, Arc::default());
     rig.execute(&format!(
         "CREATE TABLE forebay.accounts AS
              SELECT id, 0::bigint AS cents FROM generate_series(0, {ACCOUNTS} - 1) AS id;

@@ -134,7 +134,7 @@ async fn a_running_handler_is_told_and_its_answer_decides_how_the_job_ends() {
 
 #[tokio::test]
 async fn a_plain_consumer_finds_its_cancelled_entry_in_the_watermark() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     let id = rig.enqueue("").await;
     let read = plain.read(1).await;
@@ -154,7 +154,7 @@ async fn a_plain_consumer_finds_its_cancelled_entry_in_the_watermark() {
 
 #[tokio::test]
 async fn a_cancel_follows_a_job_that_moves_to_a_table_it_has_already_tried() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     let id = rig.enqueue("").await;
     let entry = &plain.read(1).await[0].id;
@@ -191,7 +191,7 @@ async fn no_cancel_misses_a_job_that_keeps_moving_between_tables() {
 
 #[tokio::test]
 async fn a_wipe_does_not_bring_a_cancelled_job_back() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let ((enqueuer, _), plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     let (read, unread) = (rig.enqueue(TRACKED).await, rig.enqueue(TRACKED).await);
     let kept = rig.enqueue("").await;
@@ -212,7 +212,7 @@ async fn a_wipe_does_not_bring_a_cancelled_job_back() {
 
 #[tokio::test]
 async fn a_leader_that_dies_after_deleting_an_entry_does_not_make_its_job_look_complete() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     rig.execute(
         "CREATE SEQUENCE forebay.deaths;
          CREATE FUNCTION forebay.doom() RETURNS trigger LANGUAGE plpgsql AS $$

@@ -11,7 +11,10 @@ use super::{TRACKED, completed, job, refusal, run, until, until_ended, wait_for,
 const UNCOMMITTED: &str = "the transaction given to complete_in did not commit";
 
 async fn rig() -> Rig {
-    let rig = Rig::new().await;
+    with_effects(Rig::new().await).await
+}
+
+async fn with_effects(rig: Rig) -> Rig {
     rig.execute(
         "CREATE TABLE forebay.effects (attempt integer);
          SELECT forebay.set_kind('test', backoff => '1 ms')",
@@ -114,7 +117,7 @@ async fn a_savepoint_is_refused_and_takes_the_whole_transaction_with_it() {
 
 #[tokio::test]
 async fn an_attempt_that_ignores_lease_lost_commits_nothing() {
-    let rig = rig().await;
+    let rig = with_effects(Rig::with_redis().await).await;
     let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
     rig.enqueue("").await;
     let (old, mut tx) = (puppet.next().await, work(&rig, 0).await);
@@ -130,7 +133,7 @@ async fn an_attempt_that_ignores_lease_lost_commits_nothing() {
 
 #[tokio::test]
 async fn a_wipe_before_the_commit_sends_the_job_again_only_if_it_rolls_back() {
-    let rig = rig().await;
+    let rig = with_effects(Rig::with_redis().await).await;
     let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
     rig.enqueue_many("default", 3).await;
     let (kept, undone, other) = (puppet.next().await, puppet.next().await, puppet.next().await);
@@ -153,7 +156,7 @@ async fn a_wipe_before_the_commit_sends_the_job_again_only_if_it_rolls_back() {
 
 #[tokio::test]
 async fn a_plain_consumer_completes_in_its_own_transaction_once() {
-    let rig = rig().await;
+    let rig = with_effects(Rig::with_redis().await).await;
     let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     let id = rig.enqueue(TRACKED).await;
     let read = plain.read(1).await;

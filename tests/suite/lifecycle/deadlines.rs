@@ -65,7 +65,7 @@ async fn a_job_that_expires_in_postgres_is_dead_without_running_and_can_be_retri
 
 #[tokio::test]
 async fn a_job_that_expires_in_redis_with_no_worker_is_taken_out() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let _enqueuer = rig.enqueuer();
     rig.enqueue("expires_at => '2999-01-01 00:00:00.25Z'").await;
     until_length(&rig, 1).await;
@@ -78,7 +78,7 @@ async fn a_job_that_expires_in_redis_with_no_worker_is_taken_out() {
 
 #[tokio::test]
 async fn with_no_enqueuer_neither_kind_of_worker_starts_an_expired_job() {
-    let (rig, tally) = (Rig::new().await, Tally::default());
+    let (rig, tally) = (Rig::with_redis().await, Tally::default());
     let ((enqueuer, _), plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     for _ in 0..2 {
         enqueue(&rig, job().expires_in(HOUR)).await;

@@ -22,7 +22,7 @@ impl Job for Typed {
 
 #[tokio::test]
 async fn a_jobs_timeout_comes_before_its_kinds_and_that_before_the_workers() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let (mut connection, policy) = (rig.pool.acquire().await.unwrap(), KindPolicy::new());
     rig.client.set_kind(&mut connection, "test", policy.timeout(millis(20))).await.unwrap();
     for job in [NewJob::json("other", ()), job(), job().timeout(millis(30)), Typed.into()] {

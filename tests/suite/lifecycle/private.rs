@@ -20,7 +20,7 @@ impl Job for Numeric {
 
 #[tokio::test]
 async fn a_private_payload_is_in_no_entry_and_both_kinds_of_worker_get_it_from_postgres() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let _enqueuer = rig.enqueuer();
     let id = rig.enqueue(&format!("'\"{SECRET}\"', private => true")).await;
     enqueue(&rig, NewJob::json("test", SECRET).private()).await;

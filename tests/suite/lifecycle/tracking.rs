@@ -69,7 +69,7 @@ async fn waiting_ends_for_a_job_that_dies_or_is_deleted_and_refuses_one_with_no_
 
 #[tokio::test]
 async fn a_plain_consumer_reports_progress_and_output() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     let id = rig.enqueue(TRACKED).await;
     let read = plain.read(1).await;
@@ -89,7 +89,7 @@ async fn a_plain_consumer_reports_progress_and_output() {
 
 #[tokio::test]
 async fn an_output_is_cleared_by_the_next_attempt_but_not_by_a_second_delivery_of_its_own() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let (_enqueuer, plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     for (fails, output) in [(false, Some(7)), (true, None)] {
         let id = rig.enqueue(TRACKED).await;
@@ -158,7 +158,7 @@ async fn each_queue_counts_its_completed_jobs_and_plain_ones_leave_nothing_else(
 
 #[tokio::test]
 async fn a_start_or_a_report_does_not_wait_long_for_an_open_cancel() {
-    let rig = Rig::new().await;
+    let rig = Rig::with_redis().await;
     let (_enqueuer, id) = (rig.enqueuer(), rig.enqueue(TRACKED).await);
     let entry = &forebay_tests::plain::Plain::on(&rig, "default").read(1).await[0].id;
     let mut tx = rig.pool.begin().await.unwrap();

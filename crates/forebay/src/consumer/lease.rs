@@ -19,7 +19,8 @@ const LOCKED: (u32, Duration) = (50, Duration::from_millis(100));
 /// A job that is yours until you end the attempt, or until its queue's lease runs out.
 ///
 /// Once the attempt has ended or been taken back, every call fails with [`ErrorKind::LeaseLost`].
-/// After any other error a call is safe to repeat. If it is dropped, it expires, and that counts as a
+/// After any other error a call is safe to repeat, though `LeaseLost` may then mean that the first
+/// try did work. If it is dropped, it expires, and that counts as a
 /// failed attempt.
 #[must_use = "a lease that is neither completed nor failed expires"]
 pub struct Lease {

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::census::Count;
 use super::exchange::Report;
 use super::outlet::Outlet;
+use super::recall::ASK_EVERY;
 use super::term::Term;
 use crate::admin::Delivery;
 use crate::error::Result;
@@ -113,7 +114,15 @@ impl Term {
                 seen: queue.epoch.to_string(),
             });
         }
+        let was_sound = queue.feed.is_sound();
         queue.feed.succeeded(&report);
+        // A push cannot be undone, so rows that are wanted back must be out of the way before the next.
+        let has_withdrawn = report.recalled.as_ref().is_some_and(|it| !it.withdrawn.is_empty());
+        if queue.route.delivery.is_hand_off()
+            && (has_withdrawn || (!was_sound && queue.has_unsent_rows()))
+        {
+            queue.feed.hold_back(report.last, ASK_EVERY * 2);
+        }
         if let Some(recalled) = report.recalled {
             queue.recalled = recalled;
         }

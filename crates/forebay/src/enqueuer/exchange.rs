@@ -77,7 +77,7 @@ impl Exchange {
         Ok(Ok(report))
     }
 
-    /// A job that is pushed counts as read and acknowledged, and none can be got back.
+    /// A job that is pushed counts as read and acknowledged. One that is not can still be withdrawn.
     pub(super) async fn with_list(self, redis: Redis, list: List) -> Result<Checked<Report>> {
         let (mut pushed, mut full) = (None, None);
         if let Some(batch) = self.append {
@@ -94,9 +94,9 @@ impl Exchange {
             }
         };
         let recalled = self.wanted.map(|wanted| {
-            let finished =
-                wanted.iter().map(|entry| entry.seq).filter(|&seq| seq <= last).collect();
-            Recalled { finished, ..Recalled::default() }
+            let (finished, withdrawn) =
+                wanted.iter().map(|entry| entry.seq).partition(|&seq| seq <= last);
+            Recalled { finished, withdrawn, running: Vec::new() }
         });
         let look = Look { last, delivered: last, through: last, listed: length, ..Look::default() };
         Ok(Ok(Report { last, look: Some(look), recalled, full }))

@@ -262,6 +262,11 @@ impl Feed {
         }
     }
 
+    /// Forgets the batch in hand, which follows the seq `last`, and takes none for a while.
+    pub(super) fn hold_back(&mut self, last: i64, wait: Duration) {
+        (self.outbox, self.tail, self.append_at) = (None, last, Instant::now() + wait);
+    }
+
     pub(super) fn failed(&mut self) {
         (self.outbox, self.running, self.is_failing) = (None, None, true);
         self.retry_at = Instant::now() + self.backoff.next();

@@ -133,7 +133,7 @@ fn complain(queues: &[Queue], counts: &[QueueStatus]) -> bool {
         jobs,
         other_queues = stuck.len() - 1,
         "jobs cannot be delivered, because this enqueuer has no Redis; give it REDIS_URL, or run \
-         `forebay queue set {} --delivery postgres`",
+         `forebay queue set {} --delivery postgres` once no worker is reading its stream",
         first.name
     );
     true

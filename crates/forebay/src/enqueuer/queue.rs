@@ -160,7 +160,7 @@ impl Queue {
         ((self.settings.window() as usize).saturating_sub(jobs), most_bytes.saturating_sub(bytes))
     }
 
-    fn has_unsent_rows(&self) -> bool {
+    pub(super) fn has_unsent_rows(&self) -> bool {
         self.ledger.last().is_some_and(|last| last > self.feed.tail())
     }
 
@@ -245,6 +245,7 @@ impl Queue {
         let haste = match (self.flow.is_waiting(), self.is_hurried()) {
             (true, _) if read > 0 && load.undelivered == 0 => Haste::Starving,
             (true, _) => Haste::Gated,
+            _ if self.switch.is_some() => Haste::Gated,
             (false, true) => Haste::Backlog,
             (false, false) => Haste::None,
         };

@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::stream::Wanted;
 
 /// Neither a deadline nor a cancellation rings, so it asks this often while jobs are in flight.
-const ASK_EVERY: Duration = Duration::from_millis(250);
+pub(super) const ASK_EVERY: Duration = Duration::from_millis(250);
 const PAGE: usize = 20_000;
 /// The least time between a queue's take-backs for a surplus.
 pub(super) const TAKE_BACK_EVERY: Duration = Duration::from_millis(500);

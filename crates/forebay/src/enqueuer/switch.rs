@@ -54,7 +54,9 @@ impl Term {
     pub(super) fn switch(&mut self) {
         let now = Instant::now();
         for queue in &mut self.queues {
-            if queue.switch_at().is_some_and(|at| at <= now) && !queue.feed.is_running() {
+            // What the last look found is settled first, or it would run again.
+            let is_calm = !queue.feed.is_running() && queue.done.is_empty();
+            if is_calm && queue.switch_at().is_some_and(|at| at <= now) {
                 queue.feed.found_broken(Broken { cause: "switch".into(), seen: String::new() });
                 queue.resend_at = now;
             }

@@ -40,12 +40,12 @@ pub(super) fn sidekiq(queue: &str, job: &Fields<'_>) -> String {
     {
         fields.insert("wrapped", class.to_string());
     }
-    let retry = match job.max_attempts.unsigned_abs() {
-        DEFAULT_MAX_ATTEMPTS => json!(true),
-        attempts => json!(attempts.saturating_sub(1)),
-    };
+    // Any value here overrides the class's own option, and that may be `retry: false`.
+    if job.max_attempts.unsigned_abs() != DEFAULT_MAX_ATTEMPTS {
+        fields.insert("retry", (job.max_attempts - 1).to_string());
+    }
     let jid = json!(format!("{:024x}", job.id));
-    let own = [("class", json!(job.kind)), ("queue", json!(queue)), ("jid", jid), ("retry", retry)];
+    let own = [("class", json!(job.kind)), ("queue", json!(queue)), ("jid", jid)];
     fields.extend(own.map(|(name, value)| (name, value.to_string())));
     fields.insert("args", args);
     let fields: Vec<_> =

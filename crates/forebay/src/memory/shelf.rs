@@ -74,6 +74,7 @@ impl Source for Shelf {
         Ok(self.memory.read(|store| Renewal {
             lost: (0..entries.len()).filter(|&place| !store.renew(entries[place])).collect(),
             lease: store.lease,
+            epoch: 0,
             cancelled: HashSet::new(),
         }))
     }

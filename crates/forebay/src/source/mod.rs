@@ -36,6 +36,8 @@ pub(crate) struct Read {
 
 pub(crate) struct Renewal {
     pub(crate) lease: Duration,
+    /// The queue's. Every entry of an earlier one is lost, whether it was asked about or not.
+    pub(crate) epoch: i64,
     /// The places, among the entries asked, of those that the consumer has lost.
     pub(crate) lost: Vec<usize>,
     /// The seqs of running jobs that are cancelled. Some may be other consumers'.

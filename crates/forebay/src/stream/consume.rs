@@ -171,9 +171,10 @@ impl Stream {
     ) -> Result<Renewal> {
         let mut args = vec![consumer.clone()];
         args.extend(EntryId::arguments(entries.iter().copied()));
-        let [lease, lost, cancelled] = redis.run(&RENEW, &self.keys, args).await?.first()?;
+        let [lease, lost, cancelled, epoch] = redis.run(&RENEW, &self.keys, args).await?.first()?;
         Ok(Renewal {
             lease: millis(lease)?,
+            epoch: epoch.integer()?,
             lost: lost.integers()?.into_iter().map(|place| place as usize).collect(),
             cancelled: cancelled.text()?.split(' ').filter_map(|seq| seq.parse().ok()).collect(),
         })

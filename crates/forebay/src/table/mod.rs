@@ -146,6 +146,7 @@ impl Source for Table {
         let row = self.renewer.row(renew).await?;
         Ok(Renewal {
             lease: Duration::try_from_secs_f64(row.try_get(0)?).unwrap_or_default(),
+            epoch: row.try_get(3)?,
             lost: row.try_get::<Vec<i64>, _>(1)?.into_iter().map(|place| place as usize).collect(),
             cancelled: row.try_get::<Vec<i64>, _>(2)?.into_iter().collect(),
         })

@@ -48,7 +48,8 @@ async fn beat_for(shard: &Shard) {
 async fn renew(shard: &Shard, every: &mut [Duration]) -> Result<()> {
     for (stream, due) in shard.leases.due(every).into_iter().enumerate() {
         let Some(due) = due else { continue };
-        // With none due it still asks, and so learns at once of a shorter lease or a cancellation.
+        // With none due it still asks, and so learns at once of a shorter lease, a cancellation
+        // or a new epoch.
         for tickets in due.chunks(BATCH).chain(due.is_empty().then_some(&[][..])) {
             let (entries, asked): (Vec<_>, _) =
                 (tickets.iter().map(|ticket| ticket.entry).collect(), Instant::now());
@@ -58,7 +59,8 @@ async fn renew(shard: &Shard, every: &mut [Duration]) -> Result<()> {
             if !renewal.cancelled.is_empty() {
                 shard.leases.cancel(stream, &renewal.cancelled);
             }
-            for &ticket in renewal.lost.into_iter().filter_map(|place| tickets.get(place)) {
+            let lost = renewal.lost.into_iter().filter_map(|place| tickets.get(place).copied());
+            for ticket in lost.chain(shard.leases.before(stream, renewal.epoch)) {
                 if let Some(attempt) = shard.leases.lose(ticket) {
                     finish::lease_lost(&attempt);
                 }

@@ -201,6 +201,13 @@ impl Leases {
         due
     }
 
+    /// A queue's entries of earlier epochs than this.
+    pub(super) fn before(&self, stream: usize, epoch: i64) -> Vec<Ticket> {
+        let state = self.state.lock();
+        let tickets = state.held.iter().map(|(_, lease)| lease.ticket);
+        tickets.filter(|ticket| ticket.stream == stream && ticket.entry.epoch < epoch).collect()
+    }
+
     pub(super) fn renewed(&self, tickets: &[Ticket], at: Instant) {
         let mut state = self.state.lock();
         for &ticket in tickets {
