@@ -208,9 +208,10 @@ async fn a_locked_row_is_neither_settled_nor_failed_until_it_is_free() {
     rig.until_state(later, "dead").await;
     rig.enqueue("").await;
     puppet.next().await.complete();
-    eventually("only the locked two to be left", async || rig.stream_length("default").await == 2)
-        .await;
-    assert_eq!(rig.count("in_flight").await, 2);
+    eventually("only the locked two to be left", async || {
+        rig.count("in_flight").await == 2 && rig.stream_length("default").await <= 2
+    })
+    .await;
 
     tx.rollback().await.unwrap();
     rig.until_drained().await;

@@ -35,7 +35,7 @@ impl Source for Shelf {
         &self.outage
     }
 
-    async fn peek(&self) -> Result<Vec<Seen>> {
+    async fn peek(&self, _fresh: bool) -> Result<Vec<Seen>> {
         let seen = |is_ready| if is_ready { Seen::Ready } else { Seen::Quiet };
         Ok(self
             .memory

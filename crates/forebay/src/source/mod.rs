@@ -62,8 +62,8 @@ pub(crate) trait Source: Send + Sync {
         false
     }
 
-    /// A hint for each queue.
-    async fn peek(&self) -> Result<Vec<Seen>>;
+    /// A hint for each queue. It may lag by a moment, unless it must be `fresh`.
+    async fn peek(&self, fresh: bool) -> Result<Vec<Seen>>;
 
     /// Waits for entries without taking any, and returns the queues that have some. It may return
     /// none after `block`. `None` asks for a new peek. Cancel safe.

@@ -123,7 +123,7 @@ impl Source for Streams {
         self.is_alone && !self.link.doubt.is_confirmed()
     }
 
-    async fn peek(&self) -> Result<Vec<Seen>> {
+    async fn peek(&self, _fresh: bool) -> Result<Vec<Seen>> {
         let seen = |peek: Option<consume::Peek>| match peek {
             None => Seen::Missing,
             Some(peek) if peek.more => Seen::Ready,

@@ -96,7 +96,10 @@ impl Source for Table {
         self.doubt.as_ref().is_none_or(|doubt| doubt.is_confirmed())
     }
 
-    async fn peek(&self) -> Result<Vec<Seen>> {
+    async fn peek(&self, fresh: bool) -> Result<Vec<Seen>> {
+        if fresh && self.is_in_use() {
+            self.find_offers().await?;
+        }
         Ok(self.offers.seen())
     }
 

@@ -153,7 +153,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
     }
 
     async fn peek(&mut self) -> Result<()> {
-        self.seen = self.shard.source.peek().await?;
+        self.seen = self.shard.source.peek(self.seat.as_ref().is_some_and(Seat::is_strict)).await?;
         self.peeked = Some(Instant::now());
         self.missing_wait = match self.seen.contains(&Seen::Missing) {
             true => (self.missing_wait * 2).clamp(Duration::from_millis(2), MISSING_EVERY),
