@@ -27,6 +27,8 @@ mod consumer;
 #[cfg(feature = "runtime")]
 mod cron;
 #[cfg(feature = "runtime")]
+mod describe;
+#[cfg(feature = "runtime")]
 mod enqueuer;
 #[cfg(feature = "runtime")]
 mod entry;

@@ -4,11 +4,14 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use metrics_util::MetricKindMask;
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 
-/// The library sets a gauge at least every 10 s while it holds, so an ex-leader's gauges vanish.
-const GAUGE_LIFE: Duration = Duration::from_secs(30);
+/// From a job that is handed over at once, to one that waits out the longest backoff.
+const SECONDS: &[f64] = &[
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
+    300.0, 900.0, 3600.0,
+];
+const JOBS: &[f64] = &[1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0, 10_000.0];
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -18,23 +21,23 @@ impl Exporter {
     /// Works once in a process.
     pub(crate) fn install() -> Result<Self> {
         PrometheusBuilder::new()
-            .idle_timeout(MetricKindMask::GAUGE, Some(GAUGE_LIFE))
+            .set_buckets(SECONDS)?
+            .set_buckets_for_metric(Matcher::Suffix("_jobs".into()), JOBS)?
             .install_recorder()
             .map(Self)
             .context("cannot record metrics")
     }
 
+    /// Without the gauges that the library has withdrawn by making them NaN, as an ex-leader's are.
     pub(crate) fn render(&self) -> String {
-        self.0.render()
+        self.0.render().split_inclusive('\n').filter(|line| !line.ends_with(" NaN\n")).collect()
     }
 
-    /// Keeps memory bounded and gauges fresh, however seldom anyone scrapes.
+    /// Sorts samples into their buckets, so that memory is bounded however seldom anyone scrapes.
     pub(crate) async fn keep_up(&self) -> Infallible {
         loop {
             tokio::time::sleep(UPKEEP_EVERY).await;
             self.0.run_upkeep();
-            // A gauge's idle time counts from the first rendering of its last value.
-            self.render();
         }
     }
 }

@@ -84,6 +84,7 @@ impl Enqueuer {
     /// It fails only at the start, if the database is not set up for it. Stopping is safe at any
     /// moment, so dropping this future is as good as `shutdown`.
     pub async fn run(self, shutdown: impl Future) -> Result<()> {
+        crate::describe::metrics();
         let _stopped = self.health.until_dropped();
         let Store::Servers(servers) = &self.backend.0 else {
             // Memory needs none, but an application need not know that.

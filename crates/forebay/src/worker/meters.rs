@@ -1,15 +1,20 @@
 //! A worker's metrics, with a bounded set of labels and handles that are looked up only once.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+
+use crate::entry::unix_millis;
 
 /// Kinds that have no handler of their own are anyone's text, so only so many get a label.
 const MOST_OTHER_KINDS: usize = 50;
 /// No kind can have this name.
 const OTHER: &str = "(other)";
+/// How an attempt can end, besides `completed`.
+const SETBACKS: [&str; 6] =
+    ["retried", "snoozed", "dead", "cancelled", "unknown_kind", "lease_lost"];
 const SLOTS_EVERY: Duration = Duration::from_secs(1);
 
 /// For the jobs of one queue and kind.
@@ -24,6 +29,8 @@ pub(super) struct Meter {
 impl Meter {
     pub(super) fn new(queue: &Arc<str>, kind: &str) -> Self {
         let (queue, kind): (_, Arc<str>) = (queue.clone(), kind.into());
+        // Prometheus sees no increase in a counter that it first finds at 1.
+        SETBACKS.into_iter().for_each(|outcome| outcomes(&queue, &kind, outcome).increment(0));
         Self {
             completed: outcomes(&queue, &kind, "completed"),
             run: histogram!("forebay_job_run_seconds", "queue" => queue.clone(), "kind" => kind.clone()),
@@ -34,6 +41,7 @@ impl Meter {
     }
 
     pub(super) fn count(&self, outcome: &'static str) {
+        debug_assert!(outcome == "completed" || SETBACKS.contains(&outcome), "{outcome}");
         outcomes(&self.queue, &self.kind, outcome).increment(1);
     }
 }
@@ -51,6 +59,7 @@ pub(super) struct Meters {
 
 impl Meters {
     pub(super) fn new(queue: &Arc<str>) -> Self {
+        crate::describe::start_counting(queue);
         Self { queue: queue.clone(), by_kind: HashMap::new(), others: 0 }
     }
 
@@ -72,9 +81,13 @@ impl Meters {
 
 /// Keeps the gauges of slots up to date, as this worker's share of its process's.
 pub(super) async fn show_slots(slots: usize, busy: impl Fn() -> usize) {
+    // A process that crashes takes its counters with it, perhaps unseen. This shows that it did.
+    static STARTED: LazyLock<f64> = LazyLock::new(|| unix_millis() as f64 / 1e3);
+    let started = gauge!("forebay_worker_start_timestamp_seconds");
     let (mut all, mut taken) =
         (Share(0.0, "forebay_worker_slots"), Share(0.0, "forebay_worker_busy_slots"));
     loop {
+        started.set(*STARTED);
         all.set(slots);
         taken.set(busy());
         tokio::time::sleep(SLOTS_EVERY).await;

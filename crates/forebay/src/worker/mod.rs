@@ -187,6 +187,7 @@ impl<S: Send + Sync + 'static> Worker<S> {
     /// It fails only at the start: for a wrong setting, or a database that is not set up.
     pub async fn run(self, shutdown: impl Future) -> Result<()> {
         let queues = self.checked_queues()?;
+        crate::describe::metrics();
         let mut shutdown = std::pin::pin!(shutdown);
         if let Store::Servers(servers) = &self.backend.0 {
             tokio::select! {
