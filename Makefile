@@ -93,7 +93,7 @@ audit:
 
 # The tests run the forebay command, which `cargo test` alone does not build.
 test:
-	@scripts/install-missing.sh cc postgres redis pgbouncer openssl sidekiq
+	@scripts/install-missing.sh cc postgres redis pgbouncer openssl prometheus sidekiq
 	cargo build --workspace --all-targets
 	cargo test --workspace -- --test-threads=$(TEST_THREADS)
 	FOREBAY_TEST_DELIVERY=postgres cargo test --workspace --test suite -- --test-threads=$(TEST_THREADS) $(FEATURE_TESTS)

@@ -1,6 +1,9 @@
 # Prometheus's settings in docker-compose.yml.
 global:
   scrape_interval: 5s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
 
 scrape_configs:
   # Only the leader exports the backlog, and either enqueuer may lead.

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs those of the named tools that this machine lacks, by apt or Homebrew.
 #
-#   scripts/install-missing.sh cc chromium make node openssl pgbouncer postgres python redis rubocop shellcheck sidekiq
+#   scripts/install-missing.sh cc chromium make node openssl pgbouncer postgres prometheus python redis rubocop shellcheck sidekiq
 #
 # Forebay starts its own servers, so only the programs are wanted: new services are left stopped
 # and disabled, and existing ones are not restarted.
@@ -44,11 +44,12 @@ is_installed() {
         ;;
     chromium) [[ -n ${CHROMIUM:-} ]] || has chromium || has chromium-browser || has google-chrome ;;
     node) has node && has npm ;;
+    prometheus) has prometheus && has promtool ;;
     python) has python3 && python3 -c 'import ensurepip' 2>/dev/null ;;
     rubocop) has rubocop ;;
     sidekiq) has sidekiq && gem list --installed --exact activejob >/dev/null ;;
     cc | make | openssl | pgbouncer | shellcheck) has "$1" ;;
-    *) fail "unknown tool '$1'; choose from cc chromium make node openssl pgbouncer postgres python redis rubocop shellcheck sidekiq" ;;
+    *) fail "unknown tool '$1'; choose from cc chromium make node openssl pgbouncer postgres prometheus python redis rubocop shellcheck sidekiq" ;;
     esac
 }
 
@@ -65,7 +66,7 @@ install_by_apt() {
         *) packages+=("$tool") ;;
         esac
     done
-    for tool in redis-server pgbouncer; do
+    for tool in redis-server pgbouncer prometheus; do
         if [[ " ${packages[*]} " == *" $tool "* && ! -e /etc/init.d/$tool ]]; then
             services+=("$tool")
         fi

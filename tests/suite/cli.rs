@@ -13,6 +13,7 @@ mod finding;
 mod flow;
 mod job;
 mod logs;
+mod metrics;
 mod upgrades;
 mod work;
 
