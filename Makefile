@@ -118,6 +118,8 @@ lint:
 	cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy -p forebay --no-default-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps -p forebay
+	scripts/check-migrations.sh
 	cargo fmt --check --all --manifest-path bench/peers/Cargo.toml
 	cargo clippy --manifest-path bench/peers/Cargo.toml -- -D warnings
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings bench/*.mjs bench/peers/*.mjs

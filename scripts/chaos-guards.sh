@@ -56,7 +56,7 @@ without_fail_before_acknowledge() {
 # each one was.
 without_entry_id() {
     rule="stale attempt"
-    replace migrations/0003_fail.sql "RETURN QUERY" "
+    replace migrations/0001/03_fail.sql "RETURN QUERY" "
         SELECT array_agg(coalesce(job.epoch, ask.epoch) ORDER BY n),
                array_agg(coalesce(job.seq, ask.seq) ORDER BY n)
         INTO epochs, seqs
@@ -64,7 +64,7 @@ without_entry_id() {
         LEFT JOIN forebay.entries ON entries.seq = ask.seq AND entries.epoch = ask.epoch
         LEFT JOIN forebay.in_flight_jobs AS job ON job.id = entries.id;
         RETURN QUERY"
-    replace migrations/0003_fail.sql "INSERT INTO forebay.migrations" "
+    replace migrations/0001/03_fail.sql "REVOKE EXECUTE" "
         CREATE TABLE forebay.entries (seq bigint, epoch bigint, id bigint);
         CREATE INDEX ON forebay.entries (seq);
         CREATE INDEX ON forebay.in_flight_jobs (id);
@@ -72,7 +72,7 @@ without_entry_id() {
             'BEGIN INSERT INTO forebay.entries VALUES (NEW.seq, NEW.epoch, NEW.id); RETURN NULL; END';
         CREATE TRIGGER remember AFTER INSERT OR UPDATE OF seq ON forebay.in_flight_jobs
             FOR EACH ROW EXECUTE FUNCTION forebay.remember();
-        INSERT INTO forebay.migrations"
+        REVOKE EXECUTE"
 }
 
 # A handler's success after `complete_in` is believed, whether or not its transaction committed.

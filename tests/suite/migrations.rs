@@ -92,15 +92,9 @@ async fn without_the_schema_everything_says_what_to_run() {
 }
 
 #[tokio::test]
-async fn an_older_schema_is_refused_and_a_newer_one_works() {
+async fn a_newer_schema_works() {
     let rig = Rig::new().await;
     rig.execute("INSERT INTO forebay.migrations (version) VALUES (1000)").await;
     rig.backend().check().await.unwrap();
     assert_eq!(rig.client.migrate(&mut rig.pool.acquire().await.unwrap()).await.unwrap(), 0);
-    rig.execute("DELETE FROM forebay.migrations WHERE version > 1").await;
-    let error = rig.backend().check().await.unwrap_err().to_string();
-    assert!(
-        error.contains("is at version 1") && error.ends_with("run `forebay migrate`"),
-        "{error}"
-    );
 }

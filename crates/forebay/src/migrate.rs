@@ -5,22 +5,23 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
 
-/// Version `n` is at index `n - 1`. Each file records its own version, so any tool can apply it.
-const MIGRATIONS: &[&str] = &[
-    include_str!("../migrations/0001_jobs.sql"),
-    include_str!("../migrations/0002_staging.sql"),
-    include_str!("../migrations/0003_fail.sql"),
-    include_str!("../migrations/0004_queues.sql"),
-    include_str!("../migrations/0005_records.sql"),
-    include_str!("../migrations/0006_enqueue.sql"),
-    include_str!("../migrations/0007_attempts.sql"),
-    include_str!("../migrations/0008_cancel.sql"),
-    include_str!("../migrations/0009_cron.sql"),
-    include_str!("../migrations/0010_flow.sql"),
-    include_str!("../migrations/0011_settle.sql"),
-    include_str!("../migrations/0012_leases.sql"),
-    include_str!("../migrations/0013_mend.sql"),
-];
+/// Version `n` is at index `n - 1`, and is the files of its folder in order. Each records its own
+/// version, so any tool can apply it. Once released, one never changes: see `migrations/SHA256SUMS`.
+pub(crate) const MIGRATIONS: &[&str] = &[concat!(
+    include_str!("../migrations/0001/01_jobs.sql"),
+    include_str!("../migrations/0001/02_staging.sql"),
+    include_str!("../migrations/0001/03_fail.sql"),
+    include_str!("../migrations/0001/04_queues.sql"),
+    include_str!("../migrations/0001/05_records.sql"),
+    include_str!("../migrations/0001/06_enqueue.sql"),
+    include_str!("../migrations/0001/07_attempts.sql"),
+    include_str!("../migrations/0001/08_cancel.sql"),
+    include_str!("../migrations/0001/09_cron.sql"),
+    include_str!("../migrations/0001/10_flow.sql"),
+    include_str!("../migrations/0001/11_settle.sql"),
+    include_str!("../migrations/0001/12_leases.sql"),
+    include_str!("../migrations/0001/13_mend.sql"),
+)];
 
 impl Client {
     /// Applies the missing migrations in one transaction, and returns how many there were.
@@ -61,16 +62,7 @@ impl Client {
 
     /// Fails, saying what to run, unless every migration that this version needs is applied.
     pub async fn check_schema(&self, connection: &mut PgConnection) -> Result<()> {
-        let (name, needed) = (self.schema(), MIGRATIONS.len());
-        let found = match self.installed_version(connection).await? {
-            // Migrations only add, so that old processes keep running through a deploy.
-            version if version >= needed => return Ok(()),
-            0 => format!("Forebay is not installed in schema {name}"),
-            version => {
-                format!("schema {name} is at version {version}, but this program needs {needed}")
-            }
-        };
-        Err(Error::new(ErrorKind::Setup, format!("{found}; run `forebay migrate`")))
+        check_version(self.schema(), self.installed_version(connection).await?, MIGRATIONS.len())
     }
 
     async fn installed_version(&self, connection: &mut PgConnection) -> Result<usize> {
@@ -81,5 +73,30 @@ impl Client {
         let latest = self.schema.sql("SELECT coalesce(max(version), 0) FROM forebay.migrations");
         let version: i32 = sqlx::query_scalar(latest).fetch_one(connection).await?;
         Ok(version.try_into().unwrap_or(0))
+    }
+}
+
+fn check_version(schema: &str, installed: usize, needed: usize) -> Result<()> {
+    let found = match installed {
+        // Migrations only add, so that old processes keep running through a deploy.
+        _ if installed >= needed => return Ok(()),
+        0 => format!("Forebay is not installed in schema {schema}"),
+        _ => format!("schema {schema} is at version {installed}, but this program needs {needed}"),
+    };
+    Err(Error::new(ErrorKind::Setup, format!("{found}; run `forebay migrate`")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_schema_is_refused_and_a_newer_one_is_not() {
+        let error = check_version("jobs", 1, 2).unwrap_err().to_string();
+        assert_eq!(
+            error,
+            "schema jobs is at version 1, but this program needs 2; run `forebay migrate`"
+        );
+        assert!(check_version("jobs", 2, 2).and(check_version("jobs", 3, 2)).is_ok());
     }
 }

@@ -11,6 +11,8 @@ use tokio::time::Instant;
 
 use crate::error::{Error, ErrorKind};
 
+/// Some calls work while others fail, as on a full Redis. It is over once none has failed for this long.
+const CALM: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(30);
 
 /// Jittered waits between tries, for ever.
@@ -46,7 +48,8 @@ pub(crate) struct Outage {
 #[derive(Default)]
 struct Log {
     written_at: Option<Instant>,
-    owes_recovery: bool,
+    /// The last failure, if one was logged that has not been followed by good news.
+    failed_at: Option<Instant>,
 }
 
 impl Outage {
@@ -63,13 +66,14 @@ impl Outage {
         metrics::counter!("forebay_errors_total", "server" => server).increment(1);
         let mut log = self.log.lock();
         if log.written_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
-            *log = Log { written_at: Some(Instant::now()), owes_recovery: true };
+            *log = Log { written_at: Some(Instant::now()), failed_at: Some(Instant::now()) };
             tracing::warn!(server, %error, "failing; will keep trying");
         }
+        log.failed_at = log.failed_at.map(|_| Instant::now());
     }
 
     pub(crate) fn over(&self) {
-        if std::mem::take(&mut self.log.lock().owes_recovery) {
+        if self.log.lock().failed_at.take_if(|at| at.elapsed() >= CALM).is_some() {
             tracing::info!(server = self.server, "working again");
         }
     }

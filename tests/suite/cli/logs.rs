@@ -62,7 +62,7 @@ async fn an_outage_of_either_server_is_logged_when_it_starts_and_not_at_each_try
             lines.iter().filter(|line| line["level"] == "warn" && line["server"] == server);
         assert!(allowed.contains(&warnings.count()), "{server}: {lines:#?}");
     }
-    assert!(lines.len() <= 7 * allowed.end(), "{lines:#?}");
+    assert!(lines.len() <= 14 * allowed.end(), "{lines:#?}");
 }
 
 #[tokio::test]

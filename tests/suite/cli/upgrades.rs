@@ -10,7 +10,10 @@ async fn an_older_schema_is_one_line_that_says_what_to_run() {
     let last = site.run(&format!("migrate --print --from {}", latest - 1));
     site.sql(all.strip_suffix(&last).unwrap()).await;
 
-    let cause = format!("is at version {}, but this program needs {latest}", latest - 1);
+    let cause = match latest - 1 {
+        0 => format!("is not installed in schema {}", site.schema),
+        older => format!("is at version {older}, but this program needs {latest}"),
+    };
     for words in
         ["status", "enqueue a", "dead list", "enqueuer --listen 127.0.0.1:0", "work -- true"]
     {

@@ -110,9 +110,8 @@ impl Health {
             );
             match result {
                 Err(error) => outage.failed(&error),
-                Ok(()) if was.is_ok() => {}
+                Ok(()) if was.is_ok() => outage.over(),
                 Ok(()) => {
-                    outage.over();
                     // An error here only means that INFO is not allowed.
                     let nodes = redis.nodes().await.unwrap_or_default();
                     if let Some(node) = nodes.iter().find(|node| node.may_evict()) {

@@ -37,6 +37,5 @@ pub fn in_schema(client: &Client, text: &'static str) -> SqlStr {
 
 /// The version that this program's last migration leaves a schema at.
 pub fn latest_version() -> usize {
-    let client = Client::new();
-    (0..).take_while(|&installed| !client.migration_sql(installed).is_empty()).count()
+    crate::migrate::MIGRATIONS.len()
 }

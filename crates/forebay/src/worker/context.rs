@@ -26,6 +26,17 @@ impl<S> Clone for Context<S> {
     }
 }
 
+// By hand, to keep headers and the application's state out of logs.
+impl<S> std::fmt::Debug for Context<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context")
+            .field("id", &self.id())
+            .field("kind", &self.kind())
+            .field("attempt", &self.attempt())
+            .finish_non_exhaustive()
+    }
+}
+
 impl<S> Context<S> {
     /// The state given to [`Worker::builder`](crate::Worker::builder).
     pub fn state(&self) -> &S {

@@ -79,6 +79,15 @@ pub struct Worker<S> {
     grace: Duration,
 }
 
+impl<S> std::fmt::Debug for Worker<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Worker")
+            .field("backend", &self.backend)
+            .field("concurrency", &self.concurrency)
+            .finish_non_exhaustive()
+    }
+}
+
 impl<S: Send + Sync + 'static> Worker<S> {
     /// A worker whose handlers share `state`.
     pub fn builder(backend: Backend, state: S) -> Self {

@@ -17,7 +17,7 @@ WITH step AS MATERIALIZED (
         (queue, kind, payload, payload_bytes, max_attempts, priority, tenant, order_key, options, headers)
     SELECT queue, kind, payload, octet_length(payload::text), max_attempts, priority, tenant, order_key, options,
            coalesce(headers, '{}') || jsonb_build_object('schedule', name,
-               'tick', to_char(to_timestamp(tick) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'))
+               'tick', forebay.time_text(to_timestamp(tick)))
     FROM moved, unnest(ticks) AS tick
 )
 SELECT count(*) FROM moved

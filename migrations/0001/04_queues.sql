@@ -107,5 +107,3 @@ BEGIN
         WHEN EXISTS (SELECT FROM forebay.flow_rules AS rule WHERE rule.queue = set_queue.queue AND concurrency IS NOT NULL)
             THEN 'its concurrency limit' END));
 END $$;
-
-INSERT INTO forebay.migrations (version) VALUES (4);

@@ -12,6 +12,7 @@ CREATE TABLE forebay.migrations (
     version integer PRIMARY KEY,
     applied_at timestamptz NOT NULL DEFAULT now()
 );
+INSERT INTO forebay.migrations (version) VALUES (1);
 -- Every role that may use the schema checks its version at start-up.
 GRANT SELECT ON forebay.migrations TO PUBLIC;
 
@@ -67,12 +68,29 @@ CREATE INDEX in_flight_jobs_id ON forebay.in_flight_jobs (id) WHERE options IS N
 -- On an expression, so that no statistics can make the primary key look as good.
 CREATE INDEX in_flight_jobs_recalls ON forebay.in_flight_jobs ((seq + 0)) WHERE recall_at IS NOT NULL;
 
+-- Internal: an error with # for its numbers and ids: UUIDs, mail addresses, and words that have a digit.
+CREATE FUNCTION forebay.error_pattern(error text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+    SELECT regexp_replace(error COLLATE "C",
+        '[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}'
+        '|[A-Za-z0-9_.+-]+@[A-Za-z0-9.-]+'
+        '|-?[A-Za-z_]*[0-9][A-Za-z0-9_]*(?:[.:,-][A-Za-z_]*[0-9][A-Za-z0-9_]*)*', '#', 'g')
+$$;
+
 CREATE TABLE forebay.dead_jobs (
     LIKE forebay.scheduled_jobs,
     last_error text GENERATED ALWAYS AS (errors -> -1 ->> 'error') STORED,
     died_at timestamptz NOT NULL DEFAULT statement_timestamp(),
+    -- Names a kind together with the pattern of its last error. Stored, since the pattern takes far
+    -- longer to find than the row takes to read.
+    error_group text COLLATE "C" GENERATED ALWAYS AS (
+        right('00000000000' || to_hex(hashtextextended(
+            kind || ' ' || coalesce(forebay.error_pattern(errors -> -1 ->> 'error'), ''), 0)), 12)
+    ) STORED,
     PRIMARY KEY (id)
 );
+CREATE INDEX dead_jobs_by_queue ON forebay.dead_jobs (queue, id);
+CREATE INDEX dead_jobs_by_kind ON forebay.dead_jobs (kind, id);
+CREATE INDEX dead_jobs_by_group ON forebay.dead_jobs (error_group, id);
 CREATE INDEX dead_jobs_by_age ON forebay.dead_jobs (died_at, id);
 CREATE INDEX dead_jobs_order ON forebay.dead_jobs (queue, order_key, id) WHERE order_key IS NOT NULL;
 
@@ -128,5 +146,3 @@ BEGIN
     END LOOP;
     RETURN total;
 END $$;
-
-INSERT INTO forebay.migrations (version) VALUES (1);

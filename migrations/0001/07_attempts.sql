@@ -120,5 +120,3 @@ BEGIN
 END $$;
 
 REVOKE EXECUTE ON FUNCTION forebay.start, forebay.report, forebay.complete, forebay.fail, forebay.snooze FROM PUBLIC;
-
-INSERT INTO forebay.migrations (version) VALUES (7);

@@ -1,23 +1,5 @@
 -- Finding jobs and mending them.
 
--- An error with # for its numbers and ids: UUIDs, mail addresses, and words that have a digit.
-CREATE FUNCTION forebay.error_pattern(error text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
-    SELECT regexp_replace(error COLLATE "C",
-        '[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}'
-        '|[A-Za-z0-9_.+-]+@[A-Za-z0-9.-]+'
-        '|-?[A-Za-z_]*[0-9][A-Za-z0-9_]*(?:[.:,-][A-Za-z_]*[0-9][A-Za-z0-9_]*)*', '#', 'g')
-$$;
-
--- Names a kind together with the pattern of its last error. Stored, since the pattern takes far
--- longer to find than the row takes to read.
-ALTER TABLE forebay.dead_jobs ADD error_group text COLLATE "C" GENERATED ALWAYS AS (
-    right('00000000000' || to_hex(hashtextextended(
-        kind || ' ' || coalesce(forebay.error_pattern(errors -> -1 ->> 'error'), ''), 0)), 12)
-) STORED;
-CREATE INDEX dead_jobs_by_queue ON forebay.dead_jobs (queue, id);
-CREATE INDEX dead_jobs_by_kind ON forebay.dead_jobs (kind, id);
-CREATE INDEX dead_jobs_by_group ON forebay.dead_jobs (error_group, id);
-
 -- Internal: RFC 3339, in UTC and whole seconds.
 CREATE FUNCTION forebay.time_text(moment timestamptz) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"')
@@ -73,5 +55,3 @@ BEGIN
     RETURN NULL;
 END $$;
 CREATE TRIGGER mend INSTEAD OF UPDATE ON forebay.jobs FOR EACH ROW EXECUTE FUNCTION forebay.mend_job();
-
-INSERT INTO forebay.migrations (version) VALUES (13);

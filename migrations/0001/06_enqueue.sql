@@ -139,5 +139,3 @@ CREATE FUNCTION forebay.enqueue(
 $$;
 
 REVOKE EXECUTE ON FUNCTION forebay.stage FROM PUBLIC;
-
-INSERT INTO forebay.migrations (version) VALUES (6);

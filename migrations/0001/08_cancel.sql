@@ -67,5 +67,3 @@ BEGIN
 END $$;
 
 REVOKE EXECUTE ON FUNCTION forebay.cancel FROM PUBLIC;
-
-INSERT INTO forebay.migrations (version) VALUES (8);

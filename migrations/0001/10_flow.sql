@@ -99,7 +99,7 @@ BEGIN
         RETURN NULL;
     ELSIF job.run_at > statement_timestamp() THEN
         RETURN format('time: its %s is due at %s', CASE WHEN job.attempt = 0 THEN 'first attempt' ELSE 'retry' END,
-                      to_char(job.run_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'));
+                      forebay.time_text(job.run_at));
     END IF;
     SELECT * INTO rule FROM forebay.flow_rules WHERE queue = job.queue AND tenant IN ('', job.tenant) AND paused
     ORDER BY tenant LIMIT 1;
@@ -144,5 +144,3 @@ BEGIN
     END IF;
     RETURN 'turn: it waits for a free worker, behind earlier jobs, higher priorities or other tenants';
 END $$;
-
-INSERT INTO forebay.migrations (version) VALUES (10);

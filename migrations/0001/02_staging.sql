@@ -112,5 +112,3 @@ BEGIN
 END $$;
 CREATE TRIGGER ring BEFORE INSERT OR UPDATE ON forebay.scheduled_jobs FOR EACH STATEMENT
     EXECUTE FUNCTION forebay.ring_for_schedule();
-
-INSERT INTO forebay.migrations (version) VALUES (2);

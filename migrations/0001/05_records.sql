@@ -161,5 +161,3 @@ BEGIN
 END $$;
 
 REVOKE EXECUTE ON FUNCTION forebay.conclude, forebay.prune FROM PUBLIC;
-
-INSERT INTO forebay.migrations (version) VALUES (5);

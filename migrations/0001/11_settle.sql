@@ -39,5 +39,3 @@ BEGIN
     END IF;
     RETURN (SELECT sum(jobs) FROM unnest(counts) AS jobs);
 END $$;
-
-INSERT INTO forebay.migrations (version) VALUES (11);

@@ -140,5 +140,3 @@ END $$;
 
 REVOKE EXECUTE ON FUNCTION forebay.find_offers, forebay.take_leases, forebay.held_leases, forebay.renew_leases,
     forebay.end_leases FROM PUBLIC;
-
-INSERT INTO forebay.migrations (version) VALUES (12);

@@ -126,5 +126,3 @@ CREATE FUNCTION forebay.remove_schedule(name text) RETURNS boolean LANGUAGE sql 
     WITH removed AS (DELETE FROM forebay.cron_entries AS entry WHERE entry.name = remove_schedule.name RETURNING 1)
     SELECT EXISTS (TABLE removed)
 $$;
-
-INSERT INTO forebay.migrations (version) VALUES (9);

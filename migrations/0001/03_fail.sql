@@ -185,5 +185,3 @@ BEGIN
 END $$;
 
 REVOKE EXECUTE ON FUNCTION forebay.end_attempts FROM PUBLIC;
-
-INSERT INTO forebay.migrations (version) VALUES (3);
