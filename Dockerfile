@@ -16,6 +16,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home forebay
 COPY --from=build /usr/local/bin/forebay /usr/local/bin/forebay
+COPY LICENSE-* /usr/share/doc/forebay/
 USER 10001
 EXPOSE 9464
 ENTRYPOINT ["forebay"]
