@@ -340,6 +340,28 @@ tests:
               summary: Queue mail is paused, and a job has waited over an hour.
               runbook_url: docs/runbook.md#forebayqueueleftpaused
 
+  - name: a list that is read, and a stream, are left alone
+    interval: 1m
+    input_series:
+      - series: forebay_undelivered_jobs{queue="unread"}
+        values: 5+1x12
+      - series: forebay_undelivered_jobs{queue="read"}
+        values: 5 9 4 8 3 9 4 8 3 9 4 8 3
+      - series: forebay_undelivered_jobs{queue="stream"}
+        values: 5x12
+      - series: forebay_consumers{queue="stream"}
+        values: 1x12
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: ForebayListUnread
+      - eval_time: 12m
+        alertname: ForebayListUnread
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: unread}
+            exp_annotations:
+              summary: The list of queue unread is not getting shorter.
+              runbook_url: docs/runbook.md#forebaylistunread
+
   - name: a standby may restart
     interval: 1m
     input_series:

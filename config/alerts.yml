@@ -149,6 +149,18 @@ groups:
           summary: A transaction has held back vacuum for over an hour.
           runbook_url: docs/runbook.md#forebayoldtransaction
 
+      # Only lists have no count of consumers, unless Redis is failing.
+      - alert: ForebayListUnread
+        expr: |
+          max by (namespace, queue) (forebay_undelivered_jobs > 0 and resets(forebay_undelivered_jobs[5m]) == 0)
+          unless max by (namespace, queue) (forebay_consumers)
+          unless max by (namespace, queue) (forebay_queue_blocked) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The list of queue {{ $labels.queue }} is not getting shorter.
+          runbook_url: docs/runbook.md#forebaylistunread
+
       - alert: ForebayQueueLeftPaused
         expr: |
           max by (namespace, queue) (forebay_oldest_ready_job_age_seconds) > 3600

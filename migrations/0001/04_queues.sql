@@ -30,7 +30,9 @@ CREATE TABLE forebay.streams (
     origin text,
     -- Where the jobs of this epoch go. They follow the settings once the jobs in flight have ended.
     delivery text,
-    list_key text
+    list_key text,
+    -- Why the last leader could not send its jobs, a few seconds ago. For operators only.
+    obstacle text
 );
 
 CREATE VIEW forebay.queues AS

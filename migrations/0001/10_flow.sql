@@ -117,6 +117,8 @@ BEGIN
     -- Before the counts, which only a leader brings down.
     ELSIF NOT EXISTS (SELECT FROM forebay.leader) THEN
         RETURN 'leader: no enqueuer is leading';
+    ELSIF (SELECT obstacle FROM forebay.streams WHERE queue = job.queue) IS NOT NULL THEN
+        RETURN (SELECT 'delivery: ' || obstacle FROM forebay.streams WHERE queue = job.queue);
     END IF;
 
     SELECT count(*) AS jobs, count(*) FILTER (WHERE tenant = job.tenant) AS own, sum(payload_bytes) AS bytes INTO sent

@@ -14,6 +14,7 @@ mod flow;
 mod job;
 mod logs;
 mod metrics;
+mod obstacles;
 mod upgrades;
 mod work;
 

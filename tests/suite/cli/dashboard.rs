@@ -213,7 +213,7 @@ async fn a_wrong_request_is_told_why_and_changes_nothing() {
     for (route, body, status) in [
         ("dead/delete/job", &*huge, 413),
         ("dead/delete/group", "{}", 422),
-        ("dead/delete/group", r#"{"group": "", "older_than_seconds": 0}"#, 400),
+        ("dead/delete/group", r#"{"group": "", "as_of": 0}"#, 400),
         ("pause", r#"{"queue": "no such name", "paused": true}"#, 400),
     ] {
         assert_eq!(page.post(route, body).await.status, status, "{route}");
@@ -226,10 +226,11 @@ async fn deleting_a_group_spares_other_groups_and_later_deaths() {
     let site = Site::new();
     bury(&site, "doomed", 2500).await;
     bury(&site, "spared", 1).await;
-    site.sql("UPDATE forebay.dead_jobs SET died_at = now() WHERE id = 7").await;
     let (_process, page) = visit(&mut dashboard(&site, "")).await;
-    let group = &page.json("dead/groups").await["groups"][0]["group"];
-    let body = format!(r#"{{"group": {group}, "older_than_seconds": 600}}"#);
+    let shown = page.json("dead/groups").await;
+    site.sql("UPDATE forebay.dead_jobs SET died_at = now() WHERE id = 7").await;
+    let body =
+        format!(r#"{{"group": {}, "as_of": {}}}"#, shown["groups"][0]["group"], shown["as_of"]);
     let is_finished = async || page.post("dead/delete/group", &body).await.body.contains(":true");
     eventually("the last batch", is_finished).await;
     let left = site.sql("SELECT id FROM forebay.dead_jobs ORDER BY id").await;

@@ -132,7 +132,10 @@ fn table(queues: &[Queue]) -> String {
                 None if queue.is_hand_off() => "-".into(),
                 None => "?".into(),
             },
-            queue.delivery.clone(),
+            match queue.undelivered.filter(|&jobs| jobs > 0 && queue.is_hand_off()) {
+                Some(jobs) => format!("{}, {jobs} unread", queue.delivery),
+                None => queue.delivery.clone(),
+            },
             match (queue.paused, queue.paused_tenants) {
                 (true, _) => "yes".into(),
                 (false, 0) => "no".into(),

@@ -49,8 +49,8 @@ struct Job {
 struct Group {
     group: String,
     queue: Option<String>,
-    /// How long ago the page showed the group. Jobs that died since are left alone.
-    older_than_seconds: f64,
+    /// That of the summary that the page showed. Jobs that died since are left alone.
+    as_of: f64,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -110,23 +110,23 @@ async fn mend_job(
     Path(remedy): Path<Remedy>,
     Json(job): Json<Job>,
 ) -> Answer<Mended> {
-    mend(&app, remedy, DeadFilter { ids: vec![job.id()?], ..DeadFilter::default() }).await
+    mend(&app, remedy, DeadFilter { ids: vec![job.id()?], ..DeadFilter::default() }, f64::INFINITY)
+        .await
 }
 
 async fn mend_group(
     State(app): App,
     Path(remedy): Path<Remedy>,
-    Json(Group { group, queue, older_than_seconds }): Json<Group>,
+    Json(Group { group, queue, as_of }): Json<Group>,
 ) -> Answer<Mended> {
-    let (group, older_than_seconds) = (Some(group), Some(older_than_seconds));
-    mend(&app, remedy, DeadFilter { group, queue, older_than_seconds, ..DeadFilter::default() })
+    mend(&app, remedy, DeadFilter { group: Some(group), queue, ..DeadFilter::default() }, as_of)
         .await
 }
 
-async fn mend(app: &Shared, remedy: Remedy, filter: DeadFilter) -> Answer<Mended> {
+async fn mend(app: &Shared, remedy: Remedy, filter: DeadFilter, as_of: f64) -> Answer<Mended> {
     change(app, async move |client, db| {
         let (started, mut mended) = (Instant::now(), Mended::default());
-        let mut bulk = Bulk::start(db, filter).await?;
+        let mut bulk = Bulk::start(db, filter).await?.as_of(as_of);
         while !mended.is_finished && started.elapsed() < BULK_TIME {
             let batch = match remedy {
                 Remedy::Retry => bulk.retry(client, db).await?,

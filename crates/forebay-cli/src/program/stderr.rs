@@ -39,6 +39,10 @@ impl Stderr {
             self.pass_on(&chunk[..length]);
             total += length;
         }
+        // Or our next log line would be glued to its last words.
+        if self.tail.bytes.last().is_some_and(|&last| last != b'\n') {
+            let _ = io::stderr().write_all(b"\n");
+        }
         self.tail.text()
     }
 

@@ -40,6 +40,11 @@ impl Bulk {
         Ok(Self { filter, started: now.fetch_one(db).await?, after: None })
     }
 
+    /// Leaves out the jobs that died after this Unix time.
+    pub(crate) fn as_of(self, time: f64) -> Self {
+        Self { started: time.clamp(0.0, self.started), ..self }
+    }
+
     /// Exactly how many jobs it covers, however long that takes.
     pub(crate) async fn count(&self, client: &Client, db: &mut PgConnection) -> Result<u64> {
         let count = "SELECT count(*) FROM forebay.dead_jobs WHERE :filter";

@@ -25,6 +25,8 @@ pub(crate) struct JobFilter {
     pub(crate) tenant: Option<String>,
     /// A JSON object that the payload contains, or else text that is in it.
     pub(crate) payload: Option<String>,
+    /// Text in the last error, in either case.
+    pub(crate) error: Option<String>,
 }
 
 /// The default is every dead job.
@@ -48,14 +50,19 @@ pub(crate) struct DeadFilter {
 }
 
 impl JobFilter {
-    /// `query` with the tests in place of `:filter`. They take `$1` to `$6`.
+    /// `query` with the tests in place of `:filter`. They take `$1` to `$7`.
     pub(super) fn apply(&self, query: &str) -> Result<(String, PgArguments)> {
         let mut arguments = shared(&self.queue, &self.kind, &self.tenant, &self.payload)?;
         if self.state.as_ref().is_some_and(|state| !STATES.contains(&state.as_str())) {
             return Err(Error::Invalid(format!("state must be one of {}", STATES.join(", "))));
         }
         bind(&mut arguments, &self.state)?;
-        let tests = concat!(include_str!("sql/filter.sql"), "AND ($6::text IS NULL OR state = $6)");
+        bind(&mut arguments, checked("error", &self.error)?)?;
+        let tests = concat!(
+            include_str!("sql/filter.sql"),
+            "AND ($6::text IS NULL OR state = $6) ",
+            "AND ($7::text IS NULL OR strpos(lower(errors -> -1 ->> 'error'), lower($7)) > 0)"
+        );
         Ok((query.replace(":filter", tests), arguments))
     }
 }
@@ -100,6 +107,11 @@ fn shared(
             "the payload filter starts with {{ but is not JSON ({error}); write it like \
              {{\"user_id\": 7}}"
         )));
+    }
+    if object.is_some_and(|json| json.split_whitespace().collect::<String>() == "{}") {
+        return Err(Error::Invalid(
+            "the payload filter {} would match every job; leave it out".into(),
+        ));
     }
     bind(&mut arguments, object)?;
     bind(&mut arguments, payload.filter(|_| object.is_none()))?;

@@ -13,7 +13,7 @@ const MOST_ASKED: usize = 20;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub(crate) struct Holdup {
-    /// `pause`, `leader`, `redis`, `workers`, `busy`, `limit`, `order`, `window` or `failures`.
+    /// `pause`, `leader`, `redis`, `delivery`, `workers`, `busy`, `limit`, `order`, `window` or `failures`.
     pub(crate) cause: String,
     pub(crate) text: String,
 }
@@ -65,8 +65,12 @@ fn evident(queue: &Queue, has_leader: bool, redis_fault: Option<&str>) -> Option
         Holdup::new("leader", "no enqueuer leads")
     } else if let Some(fault) = redis_fault.filter(|_| queue.needs_redis()) {
         Holdup::new("redis", fault)
+    } else if queue.is_hand_off() && undelivered >= queue.window {
+        Holdup::new("delivery", "its list is full")
+    } else if let Some(obstacle) = &queue.obstacle {
+        Holdup::new("delivery", obstacle)
     } else if queue.is_hand_off() {
-        Holdup::new("window", "its list is full").filter(|_| undelivered >= queue.window)
+        None
     } else if undelivered > 0 && queue.workers.as_ref().is_some_and(Vec::is_empty) {
         Holdup::new("workers", "no workers")
     } else if undelivered > 0 && is_late(queue) {

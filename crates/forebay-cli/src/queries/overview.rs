@@ -41,6 +41,9 @@ pub(crate) struct Queue {
     pub(crate) delivery: String,
     pub(crate) window: u64,
     pub(crate) lease_seconds: f64,
+    /// What the last leader recorded.
+    #[serde(skip_serializing)]
+    pub(super) obstacle: Option<String>,
     pub(crate) paused: bool,
     pub(crate) paused_tenants: u64,
     /// Jobs in flight that wait for a worker, or the length of a hand-off's list. This and the next
@@ -118,6 +121,8 @@ pub(crate) async fn overview(
         match inspector.transit(db, &queue.name).await {
             Ok(transit) => queue.add(transit),
             Err(error) if error.as_sqlx().is_some() => return Err(error.into()),
+            // A key of the wrong type is that queue's trouble alone.
+            Err(error) if error.to_string().contains("WRONGTYPE") => {}
             Err(error) => overview.redis_error = Some(error.to_string()),
         }
     }

@@ -191,7 +191,7 @@ impl Client {
     }
 
     /// Why a staged or scheduled job has not been sent to a worker. It starts with `time`, `pause`,
-    /// `order`, `limit`, `window`, `leader` or `turn`, and a colon.
+    /// `order`, `limit`, `window`, `leader`, `delivery` or `turn`, and a colon.
     pub async fn why_waiting(
         &self,
         connection: &mut PgConnection,

@@ -181,6 +181,21 @@ impl Queue {
             .filter(|_| self.has_unsent_rows() && (self.listed as u64) < self.settings.window())
     }
 
+    /// Why its jobs cannot be sent, in words for an operator.
+    pub(super) fn obstacle(&self) -> Option<&'static str> {
+        if matches!(self.outlet, Outlet::Unreachable) {
+            Some("the leader has no Redis URL")
+        } else if self.feed.is_failing() {
+            Some("the leader's calls for it fail; see its log")
+        } else if self.feed.is_full() {
+            Some("Redis is full")
+        } else if self.switch.is_some() {
+            Some("its delivery is being switched")
+        } else {
+            (self.listed as u64 >= self.settings.window()).then_some("its list is full")
+        }
+    }
+
     pub(super) fn exchange_at(&self) -> Option<Instant> {
         let at = self.feed.due_at().filter(|_| !matches!(self.outlet, Outlet::Unreachable))?;
         // Or a Redis that never answers would put off the switch for ever.

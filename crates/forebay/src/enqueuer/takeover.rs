@@ -78,7 +78,8 @@ impl Term {
         self.refresh().await
     }
 
-    /// Reads every queue's settings, and finds the streams that must be sent again.
+    /// Reads every queue's settings, and finds the streams that must be sent again. It also
+    /// records what holds each queue up.
     pub(super) async fn refresh(&mut self) -> Result<()> {
         let session = &mut self.lock.session;
         let kinds = "SELECT kind, (options -> 'timeout')::float8 FROM forebay.kind_options WHERE options ? 'timeout'";
@@ -87,6 +88,7 @@ impl Term {
             .iter()
             .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
             .collect::<Result<_>>()?;
+        let (mut changed, mut obstacles) = (Vec::new(), Vec::new());
         for row in session.rows(session.query(include_str!("sql/queues.sql"))).await? {
             let (name, epoch): (&str, i64) = (row.try_get(0)?, row.try_get(1)?);
             let (settings, revision) = (QueueSettings::from_row(&row)?, row.try_get("revision")?);
@@ -129,6 +131,15 @@ impl Term {
                 Some(origin) if origin != self.origin => queue.feed.distrust("new_timeline"),
                 Some(_) => {}
             }
+            if row.try_get::<Option<&str>, _>("obstacle")? != queue.obstacle() {
+                changed.push(name.to_owned());
+                obstacles.push(queue.obstacle());
+            }
+        }
+        if !changed.is_empty() {
+            let session = &mut self.lock.session;
+            let tell = session.query(include_str!("sql/obstacles.sql"));
+            session.execute(tell.bind(changed).bind(obstacles)).await?;
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! `forebay dead export`
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
 use super::Filter;
@@ -25,6 +26,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
     let filter = DeadFilter { ids: args.ids, ..args.filter.into() };
+    let asked = BTreeSet::from_iter(&filter.ids).len() as u64;
     inquire(settings, None, async |client, db| {
         let mut bulk = Bulk::start(db, filter).await?;
         if args.dry_run {
@@ -43,6 +45,11 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
         }
         progress.finish_and_clear();
         output::note(&format!("Exported {}.", output::count(progress.position(), "dead job")));
+        let missing = asked.saturating_sub(progress.position());
+        ensure!(
+            missing == 0,
+            "of the {asked} ids, {missing} matched no dead job; see `forebay dead list`"
+        );
         Ok(())
     })
     .await

@@ -21,6 +21,7 @@ struct Queue {
     chosen: String,
     in_use: Option<String>,
     lease_seconds: f64,
+    obstacle: Option<String>,
 }
 
 impl Queue {
@@ -45,10 +46,19 @@ pub(super) async fn leader(session: &mut Session) -> Findings {
 }
 
 pub(super) async fn delivery(session: &mut Session, inspector: &Inspector) -> Findings {
-    if inspector.has_redis() {
-        return Ok(vec![Finding::ok("both servers have a URL, so every delivery can be used")]);
-    }
     let queues: Vec<Queue> = session.rows(include_str!("sql/queues.sql")).await?;
+    let held = |queue: &Queue| Some(format!("{} ({})", queue.name, queue.obstacle.as_ref()?));
+    // A switch passes by itself.
+    let held: Vec<_> =
+        queues.iter().filter_map(held).filter(|text| !text.ends_with("switched)")).collect();
+    if !held.is_empty() {
+        return Ok(vec![Finding::fault(
+            format!("the leader cannot send the jobs of {}", some_of(&held)),
+            "read the leader's log, give it REDIS_URL if it has none, and see that lists are being read",
+        )]);
+    } else if inspector.has_redis() {
+        return Ok(vec![Finding::ok("the leader has met no obstacle")]);
+    }
     let stranded = queues.into_iter().filter(|queue| queue.chosen != "postgres");
     let stranded: Vec<_> =
         stranded.map(|queue| format!("{} ({})", queue.name, queue.chosen)).collect();
@@ -111,6 +121,7 @@ mod tests {
             chosen: "stream".into(),
             in_use: None,
             lease_seconds: 60.0,
+            obstacle: None,
         };
         for (jobs, idle, expected) in [(0, 14, true), (0, 16, false), (1, 59, true), (1, 61, false)]
         {

@@ -86,6 +86,12 @@ async fn insert(
     batch: &[(u64, Line)],
 ) -> sqlx::Result<u64> {
     let lines = || batch.iter().map(|(_, line)| line);
+    let holders =
+        Vec::from_iter(lines().filter(|line| line.may_hold_key).map(|line| &*line.options));
+    if !holders.is_empty() {
+        let release = sqlx::query(queries::sql(client, include_str!("own_keys.sql")));
+        release.bind(holders).execute(&mut *db).await?;
+    }
     let duplicates = sqlx::query_scalar(queries::sql(client, include_str!("lines.sql")))
         .bind(Vec::from_iter(lines().map(|line| line.payload.as_str())))
         .bind(Vec::from_iter(lines().map(|line| line.headers.as_deref())))

@@ -23,7 +23,7 @@ enum Form {
     Payload,
     Headers,
     /// What `dead export` says of the job's last life.
-    Ignored,
+    Dead,
 }
 
 const KEYS: [(&str, Form); 22] = [
@@ -48,7 +48,7 @@ const KEYS: [(&str, Form); 22] = [
     ("backoff", Form::Span),
     ("backoff_factor", Form::Number),
     ("max_backoff", Form::Span),
-    ("dead", Form::Ignored),
+    ("dead", Form::Dead),
 ];
 
 /// A job as `lines.sql` takes it. The first two are as they were written, to keep every digit.
@@ -57,6 +57,8 @@ pub(super) struct Line {
     pub(super) headers: Option<String>,
     /// The other keys, with spans in seconds and times in Unix microseconds.
     pub(super) options: String,
+    /// It is an exported job that may still hold its unique key.
+    pub(super) may_hold_key: bool,
 }
 
 impl Line {
@@ -73,12 +75,12 @@ impl Line {
                     payload = json.get();
                     continue;
                 }
-                Form::Ignored => continue,
                 _ if json.get() == "null" => continue,
                 Form::Headers => {
                     headers = Some(json.get().to_owned());
                     continue;
                 }
+                Form::Dead => read::<Value>(key, json, "JSON")?["id"].as_i64().unwrap_or(0).into(),
                 Form::Text => string(key, json)?.into(),
                 Form::Whole => whole(key, json)?.into(),
                 Form::Number => read::<f64>(key, json, "a number, without quotes")?.into(),
@@ -89,7 +91,13 @@ impl Line {
             options.insert(key.into(), value);
         }
         check_together(&options)?;
-        Ok(Self { payload: payload.into(), headers, options: Value::Object(options).to_string() })
+        let may_hold_key = options.contains_key("dead") && options.contains_key("unique_for");
+        Ok(Self {
+            payload: payload.into(),
+            headers,
+            may_hold_key,
+            options: Value::Object(options).to_string(),
+        })
     }
 }
 

@@ -20,13 +20,16 @@ pub(super) struct Args {
     /// Only jobs in this state; of those that have completed or been cancelled, only tracked ones
     #[arg(long, value_parser = queries::STATES)]
     state: Option<String>,
+    /// Only jobs whose last error has this text, in either case
+    #[arg(long, value_name = "TEXT")]
+    error: Option<String>,
     #[command(flatten)]
     pages: Pages,
 }
 
 pub(super) async fn run(args: Args, format: Format, settings: &Settings) -> Result<()> {
     let Traits { queue, kind, tenant, payload } = args.traits;
-    let filter = JobFilter { queue, kind, state: args.state, tenant, payload };
+    let filter = JobFilter { queue, kind, state: args.state, tenant, payload, error: args.error };
     let page = inquire(settings, Some("--timeout 5m"), async |client, db| {
         Ok(queries::jobs(client, db, &filter, args.pages.to_paging()).await?)
     })

@@ -78,9 +78,9 @@ export async function mendJob(remedy, id) {
  * @param {import("./types.js").Group} target.group
  * @param {string} target.size such as `12 jobs`
  * @param {string | undefined} target.queue
- * @param {number} target.shownAt by `Date.now`, which unlike `performance.now` counts a sleep
+ * @param {number} target.as_of when the group was counted; jobs that died since are left alone
  */
-export async function mendGroup(remedy, { group, size, queue, shownAt }) {
+export async function mendGroup(remedy, { group, size, queue, as_of }) {
   const { verb, done, tone } = REMEDIES[remedy];
   const effect =
     remedy === "delete" ? "This cannot be undone." : "They run again as soon as there is room.";
@@ -89,14 +89,8 @@ export async function mendGroup(remedy, { group, size, queue, shownAt }) {
   await act(async () => {
     let total = 0;
     for (;;) {
-      // Jobs that have died since, or died again, are not among those that were asked about.
-      const older_than_seconds = Math.max(0, Date.now() - shownAt) / 1000;
       /** @type {Mended} */
-      const step = await post(`dead/${remedy}/group`, {
-        group: group.group,
-        queue,
-        older_than_seconds,
-      });
+      const step = await post(`dead/${remedy}/group`, { group: group.group, queue, as_of });
       total += step.done;
       if (step.is_finished || step.done === 0) return outcome(remedy, { ...step, done: total });
       tell(`${done} ${count(total, "job")} so far. Keep this tab open…`);

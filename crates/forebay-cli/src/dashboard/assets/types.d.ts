@@ -114,6 +114,7 @@ export interface Summary {
   approximate: boolean;
   groups: Group[];
   more_groups: number;
+  as_of: number;
 }
 
 export interface Group {

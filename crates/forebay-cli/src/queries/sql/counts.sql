@@ -43,6 +43,7 @@ SELECT queue AS name,
         WHERE first <= now()) AS oldest_age_seconds,
        coalesce(settings.delivery, 'stream') AS delivery, coalesce(settings.window_jobs, 20000) AS window,
        coalesce(extract(epoch FROM settings.lease), 30) AS lease_seconds,
+       (SELECT obstacle FROM forebay.streams WHERE streams.queue = names.queue) AS obstacle,
        rules.paused IS TRUE AS paused, coalesce(rules.paused_tenants, 0) AS paused_tenants
 FROM names
 LEFT JOIN staged USING (queue) LEFT JOIN scheduled USING (queue) LEFT JOIN dead USING (queue)

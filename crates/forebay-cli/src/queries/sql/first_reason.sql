@@ -1,2 +1,7 @@
--- Why the first staged job of the queue $1 waits, or NULL if it has none.
-SELECT forebay.why_waiting((SELECT id FROM forebay.staged_jobs WHERE queue = $1 ORDER BY priority, tenant, xid, id LIMIT 1))
+-- Why one of the first staged jobs of the queue $1 waits, or NULL if it has none. A paused tenant's
+-- comes last, since its reason would hide the others'.
+SELECT forebay.why_waiting((
+    SELECT id FROM (
+        SELECT id, priority, tenant, xid FROM forebay.staged_jobs WHERE queue = $1 ORDER BY priority, tenant, xid, id LIMIT 1000
+    ) AS first
+    ORDER BY tenant IN (SELECT tenant FROM forebay.flow_rules WHERE queue = $1 AND paused), priority, tenant, xid, id LIMIT 1))

@@ -1,4 +1,4 @@
--- The first $8 jobs after the id $7, wherever they are. Each table gives its own first page.
+-- The first $9 jobs after the id $8, wherever they are. Each table gives its own first page.
 -- Staged jobs are read in the order of their ids, but for a short queue's, which could be anywhere.
 WITH head AS MATERIALIZED (
     SELECT CASE WHEN count(*) < 10000 AND $1::text IS NOT NULL THEN coalesce(array_agg(id), '{}') END AS short_queue
@@ -13,27 +13,27 @@ SELECT id, state, queue, kind, nullif(tenant, '') AS tenant, attempt, max_attemp
 FROM (
     (SELECT id, state, queue, kind, tenant, attempt, max_attempts, enqueued_at, run_at, payload, errors
      FROM staged
-     WHERE (TABLE head) IS NULL AND ($7::bigint IS NULL OR id > $7) AND :filter ORDER BY id LIMIT $8)
+     WHERE (TABLE head) IS NULL AND ($8::bigint IS NULL OR id > $8) AND :filter ORDER BY id LIMIT $9)
     UNION ALL
     (SELECT id, state, queue, kind, tenant, attempt, max_attempts, enqueued_at, run_at, payload, errors
      FROM unnest((TABLE head)) AS wanted, LATERAL (SELECT * FROM staged WHERE id = wanted LIMIT 1) AS job
-     WHERE ($7 IS NULL OR id > $7) AND :filter ORDER BY id LIMIT $8)
+     WHERE ($8 IS NULL OR id > $8) AND :filter ORDER BY id LIMIT $9)
     UNION ALL
     (SELECT id, state, queue, kind, tenant, attempt, max_attempts, enqueued_at, run_at, payload, errors
      FROM (SELECT *, 'scheduled' AS state FROM forebay.scheduled_jobs) AS job
-     WHERE ($7 IS NULL OR id > $7) AND :filter ORDER BY id LIMIT $8)
+     WHERE ($8 IS NULL OR id > $8) AND :filter ORDER BY id LIMIT $9)
     UNION ALL
     (SELECT id, state, queue, kind, tenant, attempt, max_attempts, enqueued_at, run_at, payload, errors
      FROM (SELECT *, 'in_flight' AS state FROM forebay.in_flight_jobs) AS job
-     WHERE ($7 IS NULL OR id > $7) AND :filter ORDER BY id LIMIT $8)
+     WHERE ($8 IS NULL OR id > $8) AND :filter ORDER BY id LIMIT $9)
     UNION ALL
     (SELECT id, state, queue, kind, tenant, attempt, max_attempts, enqueued_at, NULL, payload, errors
      FROM (SELECT *, 'dead' AS state FROM forebay.dead_jobs) AS job
-     WHERE ($7 IS NULL OR id > $7) AND :filter ORDER BY id LIMIT $8)
+     WHERE ($8 IS NULL OR id > $8) AND :filter ORDER BY id LIMIT $9)
     UNION ALL
     (SELECT id, state, queue, kind, tenant, attempt, max_attempts, enqueued_at, NULL, payload, errors
      FROM (SELECT *, NULL::jsonb AS payload FROM forebay.records WHERE state IS NOT NULL) AS job
-     WHERE ($7 IS NULL OR id > $7) AND ($6 IS NULL OR $6 IN ('completed', 'cancelled')) AND :filter ORDER BY id LIMIT $8)
-    ORDER BY id LIMIT $8
+     WHERE ($8 IS NULL OR id > $8) AND ($6 IS NULL OR $6 IN ('completed', 'cancelled')) AND :filter ORDER BY id LIMIT $9)
+    ORDER BY id LIMIT $9
 ) AS job
 ORDER BY id

@@ -19,7 +19,7 @@ WITH latest AS MATERIALIZED (
     FROM parts GROUP BY 1
 )
 SELECT coalesce(sum(jobs), 0) AS jobs, $12 < 100 AND (SELECT count(*) FROM latest) = $13 AS approximate,
-       greatest(count(*) - $14::bigint, 0) AS more_groups,
+       greatest(count(*) - $14::bigint, 0) AS more_groups, extract(epoch FROM now())::float8 AS as_of,
        ARRAY(
            SELECT json_build_object(
                'group', top.error_group, 'kind', kind, 'error', coalesce(forebay.error_pattern(last_error), ''),

@@ -26,11 +26,10 @@ export async function dead({ queue, group, after }, { read_only }) {
   const filter = { ...(queue && { queue }), ...(group && { group }) };
   /** @type {import("../types.js").Summary} */
   const summary = await get("dead/groups", filter);
-  const shownAt = Date.now();
   const size = (/** @type {number} */ jobs) =>
     summary.approximate ? `${about(jobs)} jobs` : count(jobs, "job");
   const remedies = (/** @type {Group} */ group) => {
-    const target = { group, size: size(group.jobs), queue, shownAt };
+    const target = { group, size: size(group.jobs), queue, as_of: summary.as_of };
     const buttons = [
       button("Retry all", () => mendGroup("retry", target)),
       button("Delete all", () => mendGroup("delete", target), "danger"),
