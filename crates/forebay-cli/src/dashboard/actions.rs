@@ -126,7 +126,7 @@ async fn mend_group(
 async fn mend(app: &Shared, remedy: Remedy, filter: DeadFilter, as_of: f64) -> Answer<Mended> {
     change(app, async move |client, db| {
         let (started, mut mended) = (Instant::now(), Mended::default());
-        let mut bulk = Bulk::start(db, filter).await?.as_of(as_of);
+        let mut bulk = Bulk::start(db, filter).await?.dead_by(as_of);
         while !mended.is_finished && started.elapsed() < BULK_TIME {
             let batch = match remedy {
                 Remedy::Retry => bulk.retry(client, db).await?,

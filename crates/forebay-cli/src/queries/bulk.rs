@@ -41,7 +41,7 @@ impl Bulk {
     }
 
     /// Leaves out the jobs that died after this Unix time.
-    pub(crate) fn as_of(self, time: f64) -> Self {
+    pub(crate) fn dead_by(self, time: f64) -> Self {
         Self { started: time.clamp(0.0, self.started), ..self }
     }
 
