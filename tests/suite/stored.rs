@@ -75,6 +75,14 @@ async fn version_1_is_migrated_whole_and_its_jobs_run() {
                 (r#"{"é":[1,null]}"#.into(), Some("v"))
             );
         }
+        if attempt.cx.kind() == "unread" {
+            let cx = &attempt.cx;
+            assert_eq!(
+                (&attempt.payload, cx.header("h"), cx.max_attempts()),
+                (&"secret".into(), Some("v"), 5)
+            );
+            cx.set_output(7).unwrap();
+        }
         ran.push(format!("{} {}", attempt.cx.kind(), attempt.number));
         attempt.complete();
     }
@@ -88,5 +96,9 @@ async fn version_1_is_migrated_whole_and_its_jobs_run() {
     eventually("all to end", async || rig.value::<i64>(unfinished).await == 0).await;
     assert_eq!(rig.redis(&["LLEN", "old:list"]).await.as_i64(), Some(2));
     assert_eq!(rig.value::<i64>(epochs).await, before, "the stored streams were used as they are");
+    assert_eq!(
+        rig.value::<String>("SELECT output::text FROM forebay.tracked_jobs WHERE id = 6").await,
+        "7"
+    );
     assert!(puppet.try_next().is_none());
 }

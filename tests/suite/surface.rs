@@ -45,8 +45,12 @@ async fn sql() -> Vec<String> {
     let named: BTreeSet<_> =
         pages.flat_map(|(_, text)| words_after(text, "forebay.", "_")).collect();
     let all = "WITH own AS (SELECT relnamespace AS schema FROM pg_class WHERE oid = 'forebay.jobs'::regclass)
-        SELECT proname::text, format('(%s) -> %s', pg_get_function_identity_arguments(pg_proc.oid), pg_get_function_result(pg_proc.oid))
+        SELECT proname::text, format('() -> %s', pg_get_function_result(pg_proc.oid))
         FROM pg_proc, own WHERE pronamespace = schema
+        UNION ALL
+        SELECT proname::text, CASE WHEN argument LIKE 'OUT %' THEN format('(%s)', argument) ELSE format('(%s: %s)', place, argument) END
+        FROM pg_proc, own, string_to_table(pg_get_function_arguments(pg_proc.oid), ', ') WITH ORDINALITY AS given (argument, place)
+        WHERE pronamespace = schema
         UNION ALL
         SELECT relname::text, format('.%s %s', attname, format_type(atttypid, NULL))
         FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid, own
@@ -92,6 +96,12 @@ fn names() -> Vec<String> {
         lines.extend(
             words_after(&text, "\"FOREBAY_", "_").map(|name| format!("variable FOREBAY_{name}")),
         );
+        lines.extend(
+            ["DATABASE_URL", "REDIS_URL"]
+                .iter()
+                .filter(|name| text.contains(&format!("\"{name}\"")))
+                .map(|name| format!("variable {name}")),
+        );
         if path.ends_with("http/mod.rs") {
             lines.extend(words_after(&text, ".route(\"", "/").map(|path| format!("route {path}")));
         }
@@ -108,19 +118,26 @@ fn names() -> Vec<String> {
 async fn the_public_surface_is_as_recorded() {
     let mut lines = [rust::items(), sql().await, names()].concat();
     command(&[], &mut lines);
+    let bench = ["bench", "bench drain", "bench drain --jobs <N>", "bench drain --json"];
+    lines.retain(|line| {
+        line.strip_prefix("command ")
+            .is_none_or(|words| !words.starts_with("bench") || bench.contains(&words))
+    });
     let now = BTreeSet::from_iter(lines);
     let path = root().join("tests/surface.txt");
-    if std::env::var_os("UPDATE_SURFACE").is_some() {
-        std::fs::write(&path, String::from_iter(now.iter().map(|line| format!("{line}\n"))))
-            .unwrap();
-    }
     let recorded: BTreeSet<_> =
-        std::fs::read_to_string(path).unwrap().lines().map(Into::into).collect();
+        std::fs::read_to_string(&path).unwrap().lines().map(Into::into).collect();
     let (gone, new) =
         (Vec::from_iter(recorded.difference(&now)), Vec::from_iter(now.difference(&recorded)));
     assert!(gone.is_empty(), "programs that use these would break: {gone:#?}\nnew: {new:#?}");
-    assert!(
-        new.is_empty(),
-        "if these are to be kept for good, run this test with UPDATE_SURFACE=1: {new:#?}"
-    );
+    match std::env::var_os("UPDATE_SURFACE") {
+        Some(_) => {
+            std::fs::write(path, String::from_iter(now.iter().map(|line| format!("{line}\n"))))
+                .unwrap()
+        }
+        None => assert!(
+            new.is_empty(),
+            "to keep these for good, run this test with UPDATE_SURFACE=1: {new:#?}"
+        ),
+    }
 }

@@ -223,8 +223,8 @@ fn standard_input_has_a_limit() {
 
 #[test]
 fn printed_migrations_start_after_the_given_version() {
-    let sql = printed(&mut forebay("migrate --print --from 1"));
-    assert!(!sql.contains("(version) VALUES (1)") && sql.contains("(version) VALUES (2)"));
+    let has_first = |words| printed(&mut forebay(words)).contains("(version) VALUES (1)");
+    assert!(has_first("migrate --print --from 0") && !has_first("migrate --print --from 1"));
 }
 
 #[test]

@@ -18,6 +18,13 @@ use crate::table::Table;
 /// Where jobs are kept and how they can be delivered. It connects to nothing until it is run.
 ///
 /// A [`Memory`] gives one that needs no server.
+///
+/// ```
+/// # fn example(pool: sqlx::PgPool) -> Result<(), forebay::Error> {
+/// let small = forebay::Backend::postgres(&pool);
+/// let large = forebay::Backend::redis(&pool, "redis://127.0.0.1")?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Backend(pub(crate) Store);
 

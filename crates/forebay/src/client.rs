@@ -6,6 +6,15 @@ use crate::schema::Schema;
 /// Enqueues and administers jobs, always on a connection or transaction that you pass in.
 ///
 /// It holds nothing but the schema's name, so it is cheap to clone, and it never talks to Redis.
+///
+/// ```
+/// # async fn example(connection: &mut sqlx::PgConnection) -> Result<(), forebay::Error> {
+/// let client = forebay::Client::new();
+/// client.migrate(connection).await?;
+/// let job = client.enqueue_json(connection, "hello", "world").await?;
+/// client.cancel(connection, job.id()).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Client {
     pub(crate) schema: Schema,

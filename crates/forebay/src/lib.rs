@@ -1,5 +1,5 @@
 //! A transactional outbox and job queue. Jobs commit with your data in Postgres, and reach workers
-//! through Redis Streams. No committed job is lost, even if Redis loses everything.
+//! through Redis Streams, or straight from Postgres. No committed job is lost, even if Redis loses everything.
 //!
 //! - A [`Client`] enqueues a [`Job`] in your transaction.
 //! - An [`Enqueuer`] sends committed jobs on, by their queue's [`Delivery`]. Run `forebay enqueuer`, or embed one.
@@ -32,6 +32,8 @@ mod describe;
 mod enqueuer;
 #[cfg(feature = "runtime")]
 mod entry;
+#[cfg(feature = "runtime")]
+mod failure;
 #[cfg(feature = "runtime")]
 #[doc(hidden)]
 pub mod inspect;
@@ -82,6 +84,7 @@ pub use {
     consumer::{Consumer, Lease},
     cron::{Missed, Schedule, ScheduleStatus},
     enqueuer::{Enqueuer, Health},
+    failure::Failure,
     memory::Memory,
-    worker::{Context, Failure, Next, Worker, run_handler},
+    worker::{Context, Next, Worker, run_handler},
 };

@@ -113,7 +113,7 @@ async fn an_exported_job_takes_back_its_own_key_and_never_yields_to_a_twin() {
         site.enqueue("b 2 --unique-key k --debounce"),
         format!("enqueue --file {}", file.display()),
     );
-    assert!(site.error(&import, 2).contains(&format!("line 2: job {newer} holds the unique key")));
+    assert!(site.error(&import, 2).contains("line 2: the unique key of this exported job is held"));
     assert_eq!(site.job(newer).await.unwrap()["payload"], 2);
 
     site.run(&format!("job cancel {newer}"));

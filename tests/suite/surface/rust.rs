@@ -49,7 +49,11 @@ fn describe(item: &Item) -> Option<(String, Vec<String>)> {
                     text(&it.ty),
                     it.default.as_ref().map_or("", |_| " = ..")
                 )),
-                TraitItem::Fn(it) => Some(text(&it.sig)),
+                TraitItem::Fn(it)
+                    if !it.attrs.iter().any(|one| text(&one.meta) == "doc(hidden)") =>
+                {
+                    Some(text(&it.sig))
+                }
                 _ => None,
             };
             (&it.ident, &it.attrs, it.items.iter().filter_map(member).collect())
@@ -62,7 +66,7 @@ fn describe(item: &Item) -> Option<(String, Vec<String>)> {
                 Some((_, path, _)) if text(path) == "Outbox" => {
                     ("Outbox".into(), vec![format!("impl for {own}")])
                 }
-                Some((_, path, _)) => (name, vec![format!("impl {}", text(path))]),
+                Some((_, path, _)) => (name, vec![format!("impl {}", text(&path.segments.last()))]),
                 None => (name, it.items.iter().flat_map(methods).collect()),
             });
         }
@@ -90,9 +94,11 @@ fn signature(signature: &syn::Signature) -> String {
 fn traits(attributes: &[Attribute]) -> impl Iterator<Item = String> {
     let attributes = attributes.iter().map(|attribute| text(&attribute.meta));
     attributes.flat_map(|attribute| match attribute.strip_prefix("derive(") {
-        Some(names) => {
-            names.trim_end_matches(')').split(", ").map(|name| format!("impl {name}")).collect()
-        }
+        Some(names) => names
+            .trim_end_matches(')')
+            .split(", ")
+            .map(|name| format!("impl {}", name.rsplit("::").next().unwrap()))
+            .collect(),
         None => Vec::from_iter((attribute == "non_exhaustive").then_some(attribute)),
     })
 }

@@ -11,7 +11,7 @@ use crate::error::Result;
 pub enum Cancellation {
     /// No handler will see the job again.
     Withdrawn,
-    /// The job is in Redis, where only the enqueuer can tell whether a worker has read it. It acts
+    /// The job is in flight, where only the enqueuer can tell whether a worker has read it. It acts
     /// about a quarter of a second after the commit; ask again then to learn what happened.
     Requested,
     /// A worker already had it. Its handler is told, and it will not be retried.

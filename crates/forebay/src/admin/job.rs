@@ -24,7 +24,7 @@ pub enum JobState {
     Staged,
     /// Waiting for its time, or for a retry.
     Scheduled,
-    /// In Redis: waiting for a worker, running, or ended a moment ago.
+    /// Sent: waiting for a worker, running, or ended a moment ago.
     InFlight,
     /// Failed for good.
     Dead,

@@ -36,7 +36,7 @@ impl KindPolicy {
 
 impl Client {
     /// Replaces a kind's policy. It applies to every job that has no such option of its own, except
-    /// that a job already in Redis keeps its timeout for that attempt.
+    /// that a job already in flight keeps its timeout for that attempt.
     pub async fn set_kind(
         &self,
         connection: &mut PgConnection,

@@ -27,7 +27,7 @@ impl Status {
 }
 
 /// One queue's jobs, counted in a single snapshot.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct QueueStatus {
     pub(crate) name: String,
     pub(crate) staged: u64,
@@ -57,6 +57,12 @@ pub(crate) struct First {
 }
 
 impl QueueStatus {
+    #[cfg(feature = "runtime")]
+    pub(crate) fn empty(name: &str) -> Self {
+        let (staged, scheduled, in_flight, dead, completed, oldest_age, first) = Default::default();
+        Self { name: name.into(), staged, scheduled, in_flight, dead, completed, oldest_age, first }
+    }
+
     /// The queue's name.
     pub fn name(&self) -> &str {
         &self.name

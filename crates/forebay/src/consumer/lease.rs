@@ -10,8 +10,8 @@ use crate::admin::JobState;
 use crate::attempts::{Ending, Fate};
 use crate::entry::{EntryId, Headers, Received};
 use crate::error::{Error, ErrorKind, Result};
+use crate::failure::Failure;
 use crate::source::{Access, Source};
-use crate::worker::Failure;
 
 /// How often, and how far apart, it tries to end an attempt whose row another transaction holds.
 const LOCKED: (u32, Duration) = (50, Duration::from_millis(100));

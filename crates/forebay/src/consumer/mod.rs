@@ -99,10 +99,7 @@ impl Consumer {
         };
         let all = servers.database.client().status(&mut servers.database.connect().await?).await?;
         let found = all.queues().iter().find(|status| status.name() == &*self.queue).cloned();
-        Ok(found.unwrap_or_else(|| QueueStatus {
-            name: self.queue.to_string(),
-            ..QueueStatus::default()
-        }))
+        Ok(found.unwrap_or_else(|| QueueStatus::empty(&self.queue)))
     }
 }
 

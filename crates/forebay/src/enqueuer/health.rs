@@ -13,7 +13,7 @@ use crate::servers::Servers;
 const PING_EVERY: Duration = Duration::from_secs(1);
 
 /// A live view of one [`Enqueuer`](crate::Enqueuer).
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Health(Arc<Mutex<State>>);
 
 #[derive(Debug)]
@@ -38,6 +38,10 @@ impl Default for State {
 }
 
 impl Health {
+    pub(super) fn new() -> Self {
+        Self(Arc::default())
+    }
+
     /// Whether it is the one that moves jobs now.
     pub fn is_leader(&self) -> bool {
         self.0.lock().leader

@@ -65,7 +65,7 @@ pub struct Enqueuer {
 impl Enqueuer {
     /// An enqueuer for every queue in the backend's schema.
     pub fn new(backend: Backend) -> Self {
-        Self { backend, delivery: None, health: Health::default() }
+        Self { backend, delivery: None, health: Health::new() }
     }
 
     /// The delivery that it gives a new queue that has none set, and which the queue then keeps.

@@ -204,7 +204,7 @@ impl Store {
     }
 
     pub(super) fn counts(&self, name: &str) -> QueueStatus {
-        let mut status = QueueStatus { name: name.into(), ..QueueStatus::default() };
+        let mut status = QueueStatus::empty(name);
         for job in self.jobs.values().filter(|job| job.queue == name) {
             match job.place {
                 Place::Leased { .. } => status.in_flight += 1,

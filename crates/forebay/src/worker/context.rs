@@ -15,6 +15,16 @@ const ABORT_ALL: &str =
     "ROLLBACK AND CHAIN; DO $$ BEGIN RAISE 'aborted, because complete_in failed'; END $$";
 
 /// The worker's shared state, and everything about the job except its payload. It is cheap to clone.
+///
+/// ```
+/// # struct Charge;
+/// async fn charge(_: Charge, cx: forebay::Context<sqlx::PgPool>) -> Result<(), forebay::Failure> {
+///     let mut tx = cx.state().begin().await?;
+///     sqlx::query("INSERT INTO charges (job) VALUES ($1)").bind(cx.id()).execute(&mut *tx).await?;
+///     cx.complete_in(&mut tx).await?; // The insert happens exactly once.
+///     Ok(tx.commit().await?)
+/// }
+/// ```
 pub struct Context<S> {
     pub(super) state: Arc<S>,
     pub(super) attempt: Arc<Attempt>,

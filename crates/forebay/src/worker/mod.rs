@@ -6,7 +6,6 @@
 mod attempt;
 mod context;
 mod crew;
-mod failure;
 mod fetch;
 mod finish;
 mod handlers;
@@ -27,10 +26,10 @@ use serde::de::DeserializeOwned;
 
 use crate::backend::{Backend, Store};
 use crate::error::{Error, ErrorKind, Result};
+use crate::failure::Failure;
 use crate::job::Job;
 use crate::limits;
 pub use context::Context;
-pub use failure::Failure;
 use handlers::Handlers;
 use hooks::Hook;
 pub use hooks::Next;

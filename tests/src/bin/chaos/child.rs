@@ -61,7 +61,7 @@ pub(crate) async fn run(part: Part) -> Result<()> {
     match part.role {
         Role::Enqueuer => {
             let enqueuer = Enqueuer::new(backend);
-            obey(trap, enqueuer.health());
+            obey(trap, Some(enqueuer.health()));
             Ok(enqueuer.run(never).await?)
         }
         Role::Worker { fleet, journal, defaults } => {
@@ -71,7 +71,7 @@ pub(crate) async fn run(part: Part) -> Result<()> {
                 let queues = queues.iter().map(|&queue| QUEUES[queue]);
                 Ok(Worker::builder(backend.clone(), tools).queues(queues).fallback(handler::handle))
             };
-            obey(trap, Health::default());
+            obey(trap, None);
             if defaults {
                 return Ok(worker(&[SHARED, own_queue(fleet)])?.run(never).await?);
             }
@@ -85,7 +85,7 @@ pub(crate) async fn run(part: Part) -> Result<()> {
 }
 
 /// Answers requests until the suite has gone, and then ends this process.
-fn obey(trap: Trap, health: Health) {
+fn obey(trap: Trap, health: Option<Health>) {
     let serve = move || -> Result<()> {
         for line in std::io::stdin().lines() {
             match serde_json::from_str(&line?)? {
@@ -93,7 +93,8 @@ fn obey(trap: Trap, health: Health) {
                 Request::Arm { step, signal } => trap.set(Some((step, signal.try_into()?))),
                 Request::Disarm => trap.set(None),
             }
-            std::io::stdout().write_all(&[health.is_leader().into()])?;
+            std::io::stdout()
+                .write_all(&[health.as_ref().is_some_and(Health::is_leader).into()])?;
             std::io::stdout().flush()?;
         }
         Ok(())

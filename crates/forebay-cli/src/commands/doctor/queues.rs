@@ -48,16 +48,23 @@ pub(super) async fn leader(session: &mut Session) -> Findings {
 pub(super) async fn delivery(session: &mut Session, inspector: &Inspector) -> Findings {
     let queues: Vec<Queue> = session.rows(include_str!("sql/queues.sql")).await?;
     let held = |queue: &Queue| Some(format!("{} ({})", queue.name, queue.obstacle.as_ref()?));
-    // A switch passes by itself.
-    let held: Vec<_> =
-        queues.iter().filter_map(held).filter(|text| !text.ends_with("switched)")).collect();
+    let held: Vec<_> = queues.iter().filter_map(held).collect();
     if !held.is_empty() {
-        return Ok(vec![Finding::fault(
-            format!("the leader cannot send the jobs of {}", some_of(&held)),
-            "read the leader's log, give it REDIS_URL if it has none, and see that lists are being read",
-        )]);
+        // A full list and a switch pass by themselves. The leader's own troubles do not.
+        let is_fault = queues
+            .iter()
+            .filter_map(|queue| queue.obstacle.as_ref())
+            .any(|why| why.starts_with("the leader"));
+        let summary = format!("the last leader could not send the jobs of {}", some_of(&held));
+        let remedy =
+            "read its log, give it REDIS_URL if it has none, and see that lists are being read";
+        return Ok(vec![if is_fault {
+            Finding::fault(summary, remedy)
+        } else {
+            Finding::warning(summary, remedy)
+        }]);
     } else if inspector.has_redis() {
-        return Ok(vec![Finding::ok("the leader has met no obstacle")]);
+        return Ok(vec![Finding::ok("no queue is known to be held up by its delivery")]);
     }
     let stranded = queues.into_iter().filter(|queue| queue.chosen != "postgres");
     let stranded: Vec<_> =

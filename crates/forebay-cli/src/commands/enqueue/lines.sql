@@ -1,8 +1,8 @@
 -- Enqueues jobs in the order given, and returns how many were duplicates.
 -- $1 their payloads; $2 their headers; $3 their other keys, with spans in seconds and times in Unix microseconds.
 -- An exported job must not vanish as a duplicate, or replace a newer one.
-SELECT count(*) FILTER (WHERE CASE WHEN job.duplicate AND dead IS NOT NULL THEN forebay.refuse(format(
-    'job %s holds the unique key of this exported job; wait until that one has ended, or remove "unique_key"', job.id))
+SELECT count(*) FILTER (WHERE CASE WHEN job.duplicate AND dead IS NOT NULL THEN forebay.refuse(
+    'the unique key of this exported job is held, by another job or an earlier line; remove the line or its "unique_key"')
     ELSE job.duplicate END)
 FROM unnest($1::text[], $2::text[], $3::text[]) AS line (payload, headers, options),
      json_to_record(line.options::json) AS own (

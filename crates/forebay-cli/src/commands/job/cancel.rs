@@ -12,7 +12,7 @@ use crate::commands::with_postgres;
 use crate::output::{self, Format};
 use crate::settings::Settings;
 
-/// How long the enqueuer gets to say what became of jobs in Redis. It needs about 250 ms.
+/// How long the enqueuer gets to say what became of jobs in flight. It needs about 250 ms.
 const PATIENCE: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -32,7 +32,9 @@ impl Outcome {
                 ("signalled", "a worker has it and is told to stop; it will not be retried")
             }
             Cancellation::NotFound => ("not_found", "it has already ended, or never was"),
-            _ => ("requested", "it is in Redis, and no enqueuer has answered yet; ask again later"),
+            _ => {
+                ("requested", "it is in flight, and no enqueuer has answered yet; ask again later")
+            }
         };
         Self { id, outcome, meaning }
     }
