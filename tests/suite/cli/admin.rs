@@ -159,6 +159,7 @@ fn queue_set_keeps_the_settings_that_are_not_given() {
     assert_eq!(
         site.json("queue set mail --window 1000"),
         json!({
+            "delivery": "stream", "list_key": null,
             "queue": "mail", "lease_seconds": 5.0, "window": 1000, "window_bytes": 2 << 20,
             "dead_blocks_key": true,
         })

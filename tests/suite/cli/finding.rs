@@ -61,7 +61,10 @@ async fn status_works_while_redis_is_full_down_or_not_set() {
     site.held_up("Redis cannot be reached").await;
     assert!(site.run("job 1").contains("Held by     unknown: "));
     let unset = printed(site.command("status").env_remove("REDIS_URL"));
-    assert!(unset.contains("no Redis URL is set") && !unset.contains("Held up"), "{unset}");
+    assert!(
+        unset.contains("no Redis URL is set") && !unset.contains("cannot be reached"),
+        "{unset}"
+    );
     let row: Vec<_> = unset.lines().last().unwrap().split_whitespace().collect();
     assert_eq!((row[3], row[row.len() - 3]), ("1", "?"));
 }

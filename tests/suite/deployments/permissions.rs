@@ -119,8 +119,16 @@ async fn a_producer_a_worker_and_an_enqueuer_take_jobs_down_every_path() {
     again.complete();
     rig.until_drained().await;
 
+    rig.execute("SELECT forebay.set_queue('default', delivery => 'postgres')").await;
+    let id = rig.enqueue("").await;
+    let leased = puppet.next().await;
+    rig.execute(&format!("SELECT forebay.cancel({id})")).await;
+    leased.cx.cancelled().await;
+    leased.complete();
+    rig.until_drained().await;
+
     let counted = "SELECT EXISTS (SELECT FROM pg_stat_activity
-        WHERE usename = 'forebay_enqueuer' AND state = 'idle' AND query LIKE '%oldest_age%')";
+        WHERE usename = 'forebay_enqueuer' AND state = 'idle' AND query LIKE '%pg_prepared_xacts%')";
     eventually("a census", async || rig.value::<bool>(counted).await).await;
     secured.assert_nothing_was_refused().await;
 }
