@@ -10,6 +10,9 @@ pub(crate) const PAYLOAD_BYTES: usize = 1 << 20;
 pub(crate) const HEADER_BYTES: usize = 16 << 10;
 pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 12;
 
+/// A hundred years.
+pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(3_155_760_000);
+
 const LAST_SECOND: Duration = Duration::from_secs(253_402_300_799);
 
 /// As deep as serde_json reads, and far from where Postgres runs out of stack.

@@ -1,7 +1,5 @@
 //! Whether the installation is backed up, where, and why.
 
-use std::time::Duration;
-
 use forebay::inspect::{Holder, Inspector, Transit};
 use forebay::{Client, ErrorKind};
 use serde::{Deserialize, Serialize};
@@ -9,9 +7,6 @@ use sqlx::PgConnection;
 
 use super::holdup::{self, Holdup};
 use super::{Precision, REDIS_PATIENCE, Result, counts, snapshot, sql};
-
-/// An idle worker of Forebay's shows itself more often than this.
-const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 
 #[derive(Serialize)]
 pub(crate) struct Overview {
@@ -83,10 +78,7 @@ impl Queue {
     }
 
     fn add(&mut self, transit: Transit) {
-        let is_alive = |worker: &Holder| {
-            worker.idle < LONGEST_SILENCE
-                || (worker.jobs > 0 && worker.idle.as_secs_f64() < self.lease_seconds)
-        };
+        let is_alive = |worker: &Holder| worker.is_alive(self.lease_seconds);
         let workers = transit.workers.into_iter().filter(is_alive).map(Worker::from).collect();
         self.workers = (!self.is_hand_off()).then_some(workers);
         (self.undelivered, self.pending) = (Some(transit.undelivered), Some(transit.pending));

@@ -154,22 +154,21 @@ impl JobStatus {
 
     /// What a tracked job's handler last reported.
     pub fn progress<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        decode("progress", self.progress.as_deref())
+        self.progress.as_ref().map(|json| decode("progress", json.get().as_bytes())).transpose()
     }
 
     /// The output of a tracked job that has completed.
     pub fn output<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        decode("output", self.output.as_deref())
+        self.output.as_ref().map(|json| decode("output", json.get().as_bytes())).transpose()
     }
 }
 
-fn decode<T: DeserializeOwned>(name: &str, json: Option<&RawValue>) -> Result<Option<T>> {
+pub(crate) fn decode<T: DeserializeOwned>(name: &str, json: &[u8]) -> Result<T> {
     // serde's own message would quote the value.
-    let wrong = |error: serde_json::Error| {
+    serde_json::from_slice(json).map_err(|error| {
         let (wanted, at) = (std::any::type_name::<T>(), error.column());
         Error::invalid(format!("the job's {name} is not a {wanted}, at byte {at}"))
-    };
-    json.map(|json| serde_json::from_str(json.get()).map_err(wrong)).transpose()
+    })
 }
 
 // By hand, to keep the output out of logs.

@@ -17,6 +17,8 @@ pub use flow::{FlowRule, Limits, Scope};
 pub use history::AttemptError;
 #[cfg(feature = "runtime")]
 pub(crate) use history::unix_time;
+#[cfg(feature = "runtime")]
+pub(crate) use job::decode;
 pub use job::{JobState, JobStatus};
 pub use kind::KindPolicy;
 pub use queue::{QueueChange, QueueSettings};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use crate::admin::JobState;
+use crate::admin::{JobState, decode};
 use crate::attempts::{Ending, Fate};
 use crate::entry::{EntryId, Headers, Received};
 use crate::error::{Error, ErrorKind, Result};
@@ -79,11 +79,7 @@ impl Lease {
 
     /// Decodes the payload.
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T> {
-        // serde's own message would quote the value.
-        serde_json::from_slice(&self.job.payload).map_err(|error| {
-            let (wanted, at) = (std::any::type_name::<T>(), error.column());
-            Error::invalid(format!("the job's payload is not a {wanted}, at byte {at}"))
-        })
+        decode("payload", &self.job.payload)
     }
 
     /// Starts the lease afresh, and returns how long it now lasts.

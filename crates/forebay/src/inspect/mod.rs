@@ -144,6 +144,15 @@ impl Inspector {
 }
 
 impl Holder {
+    /// An idle worker of Forebay's own is heard of more often than this.
+    pub const SILENCE: Duration = Duration::from_secs(15);
+
+    /// Whether it still serves a queue that has this lease. A plain consumer may be silent for as
+    /// long as its job's lease lasts.
+    pub fn is_alive(&self, lease_seconds: f64) -> bool {
+        self.idle < Self::SILENCE || (self.jobs > 0 && self.idle.as_secs_f64() < lease_seconds)
+    }
+
     pub(crate) fn in_redis(name: &Bytes, jobs: i64, idle_millis: i64) -> Self {
         Self {
             name: String::from_utf8_lossy(name).chars().take(200).collect(),

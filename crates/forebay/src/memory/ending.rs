@@ -5,12 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::value::RawValue;
 
-use super::job::{LONGEST_DELAY, Stored};
+use super::job::Stored;
 use super::store::Store;
 use crate::admin::{AttemptError, DeadJob};
 use crate::attempts::{Ending, Fate};
 use crate::entry::EntryId;
 use crate::job::{Backoff, Hold};
+use crate::limits::LONGEST_DELAY;
 
 const MOST_ERRORS: usize = 100;
 const USUAL_BACKOFF: Backoff = Backoff::new(Duration::from_secs(2));

@@ -1,6 +1,6 @@
 //! One unfinished job in memory.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use tokio::time::Instant;
 
@@ -8,10 +8,8 @@ use crate::admin::AttemptError;
 use crate::entry::{EntryId, Received};
 use crate::error::{Error, Result};
 use crate::job::{Extras, NewJob, Start};
+use crate::limits::LONGEST_DELAY;
 use crate::producer::{Listed, Row};
-
-/// Further than this, an `Instant` might overflow.
-pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(3_155_760_000);
 
 pub(super) struct Stored {
     pub(super) queue: String,

@@ -9,8 +9,6 @@ use crate::error::{Error, Result};
 use crate::job::{Extras, NewJob, Start};
 use crate::limits;
 
-const LONGEST_DELAY: Duration = Duration::from_secs(3_155_760_000);
-
 pub(crate) struct Row {
     pub(crate) queue: Cow<'static, str>,
     pub(crate) kind: Cow<'static, str>,
@@ -99,7 +97,7 @@ fn start_micros(start: Option<Start>) -> Result<i64> {
     let micros = |span: Duration| span.as_nanos().div_ceil(1000) as i64;
     match start {
         None => Ok(0),
-        Some(Start::After(delay)) if delay <= LONGEST_DELAY => Ok(-micros(delay)),
+        Some(Start::After(delay)) if delay <= limits::LONGEST_DELAY => Ok(-micros(delay)),
         Some(Start::After(_)) => Err(Error::invalid("delay must be at most 100 years")),
         Some(Start::At(time)) => Ok(micros(limits::unix_time("run_at", time)?).max(1)),
     }

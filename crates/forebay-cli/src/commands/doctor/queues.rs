@@ -1,7 +1,5 @@
 //! Whether each queue has someone to move its jobs, a way for them to go, and someone to run them.
 
-use std::time::Duration;
-
 use forebay::inspect::{Holder, Inspector};
 use serde::Deserialize;
 
@@ -12,8 +10,6 @@ use crate::output::{self, count};
 
 /// Each takes a few round trips.
 const MOST_QUEUES: usize = 1000;
-/// An idle worker of Forebay's own is heard of more often than this.
-const SILENCE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize)]
 struct Queue {
@@ -22,13 +18,6 @@ struct Queue {
     in_use: Option<String>,
     lease_seconds: f64,
     obstacle: Option<String>,
-}
-
-impl Queue {
-    fn is_served_by(&self, worker: &Holder) -> bool {
-        // A plain consumer may be silent for as long as its job's lease lasts.
-        worker.idle < SILENCE || worker.jobs > 0 && worker.idle.as_secs_f64() < self.lease_seconds
-    }
 }
 
 pub(super) async fn leader(session: &mut Session) -> Findings {
@@ -102,12 +91,12 @@ pub(super) async fn workers(
     for queue in &queues {
         let transit = session.call(async |db| inspector.transit(db, &queue.name).await).await?;
         let jobs = transit.undelivered + transit.pending;
-        if jobs > 0 && !transit.workers.iter().any(|worker| queue.is_served_by(worker)) {
+        if jobs > 0 && !transit.workers.iter().any(|worker| worker.is_alive(queue.lease_seconds)) {
             unserved.push(format!("{} ({} on offer)", queue.name, count(jobs, "job")));
         }
     }
     if !unserved.is_empty() {
-        let silence = output::duration(SILENCE);
+        let silence = output::duration(Holder::SILENCE);
         findings.push(Finding::fault(
             format!("no worker has been heard of for {silence} on {}", some_of(&unserved)),
             "start one, as in `forebay work --queue QUEUE -- PROGRAM`; if one is running, compare \
@@ -119,21 +108,16 @@ pub(super) async fn workers(
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]
     fn a_silent_worker_counts_only_while_it_holds_a_lease() {
-        let queue = Queue {
-            name: "mail".into(),
-            chosen: "stream".into(),
-            in_use: None,
-            lease_seconds: 60.0,
-            obstacle: None,
-        };
         for (jobs, idle, expected) in [(0, 14, true), (0, 16, false), (1, 59, true), (1, 61, false)]
         {
             let worker = Holder { name: "a".into(), jobs, idle: Duration::from_secs(idle) };
-            assert_eq!(queue.is_served_by(&worker), expected, "{worker:?}");
+            assert_eq!(worker.is_alive(60.0), expected, "{worker:?}");
         }
     }
 }
