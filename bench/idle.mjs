@@ -22,21 +22,28 @@ function cpuSeconds(roots) {
   return stats.filter(({ pid }) => roots.includes(pid)).reduce((sum, stat) => sum + ticks(stat), 0) / 100;
 }
 
-// `forebay dev` is the enqueuer, and the parent of both servers.
+// `forebay dev` is the parent of both servers. It is held still meanwhile, since it also has a dashboard.
 export async function idle(servers) {
-  const args = ['work', '--log-level', 'warn', ...QUEUES.flatMap((queue) => ['--queue', queue]), '--', 'true'];
-  const worker = spawn(FOREBAY, args, { env: servers.env, stdio: 'inherit' });
-  process.on('exit', () => worker.kill());
+  const start = (...args) => spawn(FOREBAY, ['--log-level', 'warn', ...args], { env: servers.env, stdio: 'inherit' });
+  const children = [start('enqueuer', '--listen', '127.0.0.1:0'), start('work', ...QUEUES.flatMap((queue) => ['--queue', queue]), '--', 'true')];
+  process.on('exit', () => children.map((child) => child.kill()));
+  process.kill(servers.pid, 'SIGSTOP');
+  try {
+    return await measure(servers, [servers.pid, ...children.map((child) => child.pid)]);
+  } finally {
+    await Promise.all(children.filter((child) => child.kill()).map((child) => once(child, 'close')));
+    process.kill(servers.pid, 'SIGCONT');
+  }
+}
+
+async function measure(servers, pids) {
   await query(servers.postgres, `SELECT forebay.enqueue('noop', queue => q) FROM unnest('{${QUEUES}}'::text[]) AS q`);
   for (let tries = 0; (await query(servers.postgres, 'SELECT FROM forebay.jobs LIMIT 1')).length > 0; tries++) {
     if (tries === 600) throw new Error('the idle queues were not drained');
     await sleep(100);
   }
   await sleep(5000);
-  const before = cpuSeconds([servers.pid, worker.pid]);
+  const before = cpuSeconds(pids);
   await sleep(SECONDS * 1000);
-  const used = cpuSeconds([servers.pid, worker.pid]) - before;
-  worker.kill();
-  await once(worker, 'close');
-  return (100 * used) / SECONDS;
+  return (100 * (cpuSeconds(pids) - before)) / SECONDS;
 }

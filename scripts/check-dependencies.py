@@ -16,8 +16,9 @@ from typing import TypedDict
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# Nearly every HTTP client and server is built on `http` or `httparse`.
-NOT_FOR_PRODUCERS = {"axum", "fred", "h2", "http", "httparse", "hyper", "reqwest"}
+# Nearly every HTTP client and server is built on `http` or `httparse`. Only the Redis client has
+# `tokio-rustls`.
+NOT_FOR_PRODUCERS = {"axum", "h2", "http", "httparse", "hyper", "reqwest", "tokio-rustls"}
 
 
 class Dependency(TypedDict):

@@ -40,7 +40,7 @@ CREATE TABLE forebay.staged_jobs (
     -- Whether it has a priority or a tenant.
     laned boolean NOT NULL,
     -- The writing transaction. Ids are not in commit order, so the enqueuer's cursors are on this.
-    xid bigint NOT NULL DEFAULT txid_current()
+    xid bigint NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 10000);
 CREATE INDEX staged_jobs_cursor ON forebay.staged_jobs (queue, priority, tenant, xid, id);
 CREATE INDEX staged_jobs_arrivals ON forebay.staged_jobs (xid, id) WHERE laned;
@@ -103,6 +103,11 @@ DO $$ BEGIN
     ALTER TABLE forebay.dead_jobs ALTER payload SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN NULL; -- This server was built without it.
 END $$;
+
+-- No plan needs these statistics, and sorting payloads would be most of each ANALYZE of these busy tables.
+ALTER TABLE forebay.staged_jobs ALTER payload SET STATISTICS 0, ALTER headers SET STATISTICS 0;
+ALTER TABLE forebay.scheduled_jobs ALTER payload SET STATISTICS 0, ALTER headers SET STATISTICS 0;
+ALTER TABLE forebay.in_flight_jobs ALTER payload SET STATISTICS 0, ALTER headers SET STATISTICS 0;
 
 -- Internal: every row, wherever it is. One snapshot of it cannot miss a job on the move.
 CREATE VIEW forebay.job_rows AS

@@ -41,42 +41,45 @@ CREATE FUNCTION forebay.ring(news text) RETURNS text LANGUAGE sql AS $$
                 ELSE pg_notify('forebay.doorbell', news)::text END
 $$;
 
--- A writer that gives `payload_bytes` has checked the row itself, as Forebay's own all do.
+-- Internal: not in SQL, which would be inlined, and then set up for statements that never ring.
+CREATE FUNCTION forebay.ring_for_job() RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    -- Assigning costs a fraction of what PERFORM does.
+    unused text := forebay.ring('');
+BEGIN
+    RETURN txid_current();
+END $$;
+
+-- Internal: makes sure that the enqueuer sees this transaction's jobs, and returns its xid.
 --
 -- NOTIFY takes a server-wide lock through its commit, so a writer rings only while the enqueuer
 -- holds the doorbell key. Otherwise it holds that key shared, and the enqueuer keeps polling.
-CREATE FUNCTION forebay.enter_staging() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION forebay.announce() RETURNS bigint LANGUAGE sql AS $$
+    SELECT CASE WHEN pg_try_advisory_xact_lock_shared(hashtextextended('forebay.doorbell', 0))
+                THEN txid_current() ELSE forebay.ring_for_job() END
+$$;
+-- A default is part of a statement's plan, and so costs it far less than a trigger would.
+ALTER TABLE forebay.staged_jobs ALTER xid SET DEFAULT forebay.announce();
+
+CREATE FUNCTION forebay.check_job() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-    -- Assigning costs a fraction of what PERFORM does.
-    unused text;
+    unused boolean := forebay.refuse(CASE
+        WHEN num_nulls(NEW.queue, NEW.kind, NEW.payload, NEW.run_at, NEW.max_attempts) > 0
+            THEN 'queue, kind, payload, run_at and max_attempts must not be NULL'
+        WHEN NEW.options IS NOT NULL THEN 'options cannot be inserted; call the enqueue function'
+        ELSE coalesce(forebay.fault(NEW.queue, NEW.kind, NEW.headers, NEW.run_at, NEW.max_attempts,
+                                    NEW.priority, NEW.tenant, NEW.order_key),
+                      forebay.ack_fault(NEW.queue, forebay.needs_ack(NEW.order_key, NULL))) END);
 BEGIN
-    -- One expression for the usual case, since each is set up anew in every transaction.
-    IF NEW.laned IS NOT NULL AND pg_try_advisory_xact_lock_shared(hashtextextended('forebay.doorbell', 0)) THEN
-        RETURN NEW;
-    END IF;
-    IF NEW.laned IS NULL THEN
-        IF NEW.payload_bytes IS NULL THEN
-            unused := forebay.refuse(CASE
-                WHEN num_nulls(NEW.queue, NEW.kind, NEW.payload, NEW.run_at, NEW.max_attempts) > 0
-                    THEN 'queue, kind, payload, run_at and max_attempts must not be NULL'
-                WHEN NEW.options IS NOT NULL THEN 'options cannot be inserted; call the enqueue function'
-                ELSE coalesce(forebay.fault(NEW.queue, NEW.kind, NEW.headers, NEW.run_at, NEW.max_attempts,
-                                            NEW.priority, NEW.tenant, NEW.order_key),
-                              forebay.ack_fault(NEW.queue, forebay.needs_ack(NEW.order_key, NULL))) END);
-            NEW.payload_bytes := octet_length(NEW.payload::text);
-            NEW.priority := coalesce(NEW.priority, 0);
-            NEW.tenant := coalesce(NEW.tenant, '');
-        END IF;
-        NEW.laned := NEW.priority <> 0 OR NEW.tenant <> '';
-        IF pg_try_advisory_xact_lock_shared(hashtextextended('forebay.doorbell', 0)) THEN
-            RETURN NEW;
-        END IF;
-    END IF;
-    unused := forebay.ring('');
+    NEW.payload_bytes := octet_length(NEW.payload::text);
+    NEW.priority := coalesce(NEW.priority, 0);
+    NEW.tenant := coalesce(NEW.tenant, '');
+    NEW.laned := NEW.priority <> 0 OR NEW.tenant <> '';
     RETURN NEW;
 END $$;
-CREATE TRIGGER enter BEFORE INSERT OR UPDATE ON forebay.staged_jobs FOR EACH ROW
-    EXECUTE FUNCTION forebay.enter_staging();
+-- A writer that gives `laned` has checked the row itself, as Forebay's own all do.
+CREATE TRIGGER enter BEFORE INSERT ON forebay.staged_jobs FOR EACH ROW WHEN (NEW.laned IS NULL)
+    EXECUTE FUNCTION forebay.check_job();
 
 CREATE FUNCTION forebay.edit_job() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -89,12 +92,11 @@ BEGIN
     NEW.payload_bytes := octet_length(NEW.payload::text);
     -- It may land behind the enqueuer's cursor, so it enters staging anew.
     IF TG_TABLE_NAME = 'staged_jobs' THEN
-        NEW.xid := txid_current();
-        NEW.laned := NULL;
+        NEW.xid := forebay.announce();
+        NEW.laned := NEW.priority <> 0 OR NEW.tenant <> '';
     END IF;
     RETURN NEW;
 END $$;
--- Triggers fire in the order of their names: `edit`, and then `enter`.
 CREATE TRIGGER edit BEFORE UPDATE ON forebay.staged_jobs FOR EACH ROW EXECUTE FUNCTION forebay.edit_job();
 CREATE TRIGGER edit BEFORE UPDATE ON forebay.scheduled_jobs FOR EACH ROW EXECUTE FUNCTION forebay.edit_job();
 CREATE TRIGGER edit BEFORE UPDATE ON forebay.dead_jobs FOR EACH ROW EXECUTE FUNCTION forebay.edit_job();

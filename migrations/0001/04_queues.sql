@@ -106,6 +106,6 @@ BEGIN
     PERFORM forebay.refuse(forebay.ack_fault(queue, CASE
         WHEN lease IS NOT NULL THEN 'a lease'
         WHEN (SELECT own.dead_blocks_key FROM forebay.queues AS own WHERE own.queue = set_queue.queue) THEN 'dead_blocks_key'
-        WHEN EXISTS (SELECT FROM forebay.flow_rules AS rule WHERE rule.queue = set_queue.queue AND concurrency IS NOT NULL)
+        WHEN EXISTS (SELECT FROM forebay.flow_overrides AS rule WHERE rule.queue = set_queue.queue AND concurrency IS NOT NULL)
             THEN 'its concurrency limit' END));
 END $$;

@@ -123,7 +123,13 @@ DECLARE
     reviewed bigint;
     more boolean := false;
 BEGIN
-    FOR target IN VALUES ('forebay.unique_keys', 'job_id'), ('forebay.records', 'id'), ('forebay.cancellations', 'id') LOOP
+    FOR target IN VALUES
+        ('forebay.unique_keys', 'job_id', (SELECT min(review_at) FROM forebay.unique_keys)),
+        ('forebay.records', 'id', (SELECT min(review_at) FROM forebay.records)),
+        ('forebay.cancellations', 'id', (SELECT min(review_at) FROM forebay.cancellations))
+    LOOP
+        -- Planning the statement is most of what an idle call would cost.
+        CONTINUE WHEN (target.column3 <= now()) IS NOT TRUE;
         EXECUTE format($sql$
             WITH due AS MATERIALIZED (
                 SELECT ctid, (SELECT true FROM forebay.job_rows AS job

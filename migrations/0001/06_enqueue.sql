@@ -59,10 +59,11 @@ BEGIN
     END LOOP;
 
     INSERT INTO forebay.staged_jobs
-        (id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options, payload_bytes)
+        (id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options, payload_bytes,
+         laned)
     OVERRIDING SYSTEM VALUE VALUES
         (id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options,
-         octet_length(payload::text));
+         octet_length(payload::text), priority <> 0 OR tenant <> '');
     IF options ? 'track_for' THEN
         INSERT INTO forebay.records VALUES (id, queue, kind, max_attempts, priority, tenant, order_key)
         ON CONFLICT DO NOTHING;
@@ -117,9 +118,10 @@ BEGIN
         END IF;
     END IF;
     INSERT INTO forebay.staged_jobs AS job
-        (queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options, payload_bytes)
+        (queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options, payload_bytes, laned)
     VALUES (coalesce(queue, 'default'), kind, payload, headers, coalesce(run_at, statement_timestamp()),
-            coalesce(max_attempts, 12), coalesce(priority, 0), coalesce(tenant, ''), order_key, options, bytes)
+            coalesce(max_attempts, 12), coalesce(priority, 0), coalesce(tenant, ''), order_key, options, bytes,
+            (priority <> 0 OR tenant <> '') IS TRUE)
     RETURNING job.id INTO id;
 END $$;
 

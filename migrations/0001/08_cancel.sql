@@ -58,10 +58,10 @@ BEGIN
         END IF;
         DELETE FROM forebay.dead_jobs WHERE id = job.id;
         INSERT INTO forebay.staged_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key,
-            options, enqueued_at, payload_bytes, errors)
+            options, enqueued_at, payload_bytes, errors, laned)
         OVERRIDING SYSTEM VALUE VALUES (job.id, job.queue, job.kind, job.payload, job.headers, job.max_attempts,
             job.priority, job.tenant, job.order_key, nullif(job.options - 'expires_at', '{}'), job.enqueued_at,
-            job.payload_bytes, job.errors);
+            job.payload_bytes, job.errors, job.priority <> 0 OR job.tenant <> '');
         RETURN NEXT job.id;
     END LOOP;
 END $$;

@@ -1,7 +1,7 @@
 -- Flow control: limits and pauses, which the enqueuer applies as it admits jobs.
 
 -- `tenant` is empty for the queue as a whole, and * for each tenant's default.
-CREATE TABLE forebay.flow_rules (
+CREATE TABLE forebay.flow_overrides (
     queue text COLLATE "C",
     tenant text COLLATE "C",
     concurrency integer,
@@ -11,10 +11,10 @@ CREATE TABLE forebay.flow_rules (
     PRIMARY KEY (queue, tenant)
 );
 
-CREATE VIEW forebay.limits AS
-SELECT queue, nullif(tenant, '') AS tenant, concurrency, rate, per, paused FROM forebay.flow_rules;
+CREATE VIEW forebay.flow_rules AS
+SELECT queue, nullif(tenant, '') AS tenant, concurrency, rate, per, paused FROM forebay.flow_overrides;
 
-CREATE TRIGGER guard INSTEAD OF INSERT OR UPDATE OR DELETE ON forebay.limits FOR EACH ROW
+CREATE TRIGGER guard INSTEAD OF INSERT OR UPDATE OR DELETE ON forebay.flow_rules FOR EACH ROW
     EXECUTE FUNCTION forebay.guard_view('set_limits, pause or resume');
 
 -- When a job was last sent under a rate of less than one a second, so that a new leader waits out
@@ -29,7 +29,7 @@ CREATE TABLE forebay.rate_marks (
 CREATE INDEX rate_marks_age ON forebay.rate_marks (keep_until);
 
 -- Internal: changes the limits if `pausing` is NULL, and otherwise only the pause.
-CREATE FUNCTION forebay.change_rule(rule forebay.flow_rules, pausing boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION forebay.change_rule(rule forebay.flow_overrides, pausing boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM forebay.refuse(CASE
         WHEN rule.tenant = '' THEN 'tenant must not be empty; leave it out for the whole queue'
@@ -38,14 +38,14 @@ BEGIN
     rule.tenant := coalesce(rule.tenant, '');
     INSERT INTO forebay.queue_overrides AS stored (queue, revision) VALUES (rule.queue, 1)
     ON CONFLICT (queue) DO UPDATE SET revision = stored.revision + 1;
-    INSERT INTO forebay.flow_rules AS stored
+    INSERT INTO forebay.flow_overrides AS stored
     VALUES (rule.queue, rule.tenant, rule.concurrency, rule.rate, rule.per, coalesce(pausing, false))
     ON CONFLICT (queue, tenant) DO UPDATE SET
         concurrency = CASE WHEN pausing IS NULL THEN rule.concurrency ELSE stored.concurrency END,
         rate = CASE WHEN pausing IS NULL THEN rule.rate ELSE stored.rate END,
         per = CASE WHEN pausing IS NULL THEN rule.per ELSE stored.per END,
         paused = coalesce(pausing, stored.paused);
-    DELETE FROM forebay.flow_rules
+    DELETE FROM forebay.flow_overrides
     WHERE queue = rule.queue AND tenant = rule.tenant AND concurrency IS NULL AND rate IS NULL AND NOT paused;
     PERFORM forebay.ring('settings');
 END $$;
@@ -101,7 +101,7 @@ BEGIN
         RETURN format('time: its %s is due at %s', CASE WHEN job.attempt = 0 THEN 'first attempt' ELSE 'retry' END,
                       forebay.time_text(job.run_at));
     END IF;
-    SELECT * INTO rule FROM forebay.flow_rules WHERE queue = job.queue AND tenant IN ('', job.tenant) AND paused
+    SELECT * INTO rule FROM forebay.flow_overrides WHERE queue = job.queue AND tenant IN ('', job.tenant) AND paused
     ORDER BY tenant LIMIT 1;
     IF FOUND THEN
         RETURN format('pause: its %s is paused', CASE rule.tenant WHEN '' THEN 'queue' ELSE 'tenant' END);
@@ -124,7 +124,7 @@ BEGIN
     SELECT count(*) AS jobs, count(*) FILTER (WHERE tenant = job.tenant) AS own, sum(payload_bytes) AS bytes INTO sent
     FROM forebay.in_flight_jobs WHERE queue = job.queue;
     FOR rule IN
-        SELECT *, CASE tenant WHEN '' THEN 'queue' ELSE 'tenant' END AS scope FROM forebay.flow_rules
+        SELECT *, CASE tenant WHEN '' THEN 'queue' ELSE 'tenant' END AS scope FROM forebay.flow_overrides
         WHERE queue = job.queue AND (tenant = '' OR (job.tenant <> '' AND tenant IN ('*', job.tenant)))
           AND concurrency IS NOT NULL
         ORDER BY tenant = '*', tenant
@@ -137,7 +137,7 @@ BEGIN
     IF sent.jobs >= settings.window_jobs OR sent.bytes + octet_length(job.payload::text) > settings.window_bytes THEN
         RETURN format('window: its queue''s window is full, with %s jobs in flight', sent.jobs);
     END IF;
-    SELECT * INTO rule FROM forebay.flow_rules
+    SELECT * INTO rule FROM forebay.flow_overrides
     WHERE queue = job.queue AND (tenant = '' OR (job.tenant <> '' AND tenant IN ('*', job.tenant))) AND rate IS NOT NULL
     ORDER BY tenant = '', tenant = '*' LIMIT 1;
     IF FOUND THEN

@@ -90,7 +90,7 @@ test("the overview follows jobs through a queue, and pauses it by keyboard", asy
   await see(page, "Queue mail is paused. Jobs are accepted");
   await press(page, "Resume");
   await see(page, "Queue mail is resumed.");
-  assert.deepEqual(await stage.sql("SELECT FROM forebay.limits WHERE paused"), []);
+  assert.deepEqual(await stage.sql("SELECT FROM forebay.flow_rules WHERE paused"), []);
 });
 
 test("a job is found by its payload, shown exactly, and cancelled after asking", async (t) => {

@@ -40,6 +40,33 @@ async fn a_worker_reclaims_stale_entries_behind_many_live_ones() {
 }
 
 #[tokio::test]
+async fn a_worker_that_is_idle_on_many_queues_still_reclaims_and_takes_jobs_from_each() {
+    let rig = Rig::with_redis().await;
+    rig.shorten_lease().await;
+    let names = (0..60).map(|n| format!("q{n}")).chain(["default".into()]);
+    let names: Vec<_> = names.collect();
+    let (enqueuer, _) = rig.enqueuer();
+    let mut doomed = Puppet::start(rig.backend());
+    let id = rig.enqueue("").await;
+    let _running = doomed.next().await;
+    let mut idle = Puppet::start_with(rig.backend(), |worker| worker.queues(&names));
+    for name in &names[..60] {
+        rig.enqueue_many(name, 1).await;
+        idle.next().await.complete();
+    }
+    eventually("the others to be settled", async || rig.count("in_flight").await == 1).await;
+    // With no enqueuer, only the idle worker can reclaim.
+    enqueuer.stop().await;
+    drop(doomed);
+
+    let (_, error) = rig.until_state(id, "scheduled").await;
+    assert!(error.unwrap().starts_with("lease expired"));
+    let _enqueuer = rig.enqueuer();
+    let retry = idle.next().await;
+    assert_eq!((retry.id, retry.number), (id, 2));
+}
+
+#[tokio::test]
 async fn a_job_that_kills_its_process_ends_dead_and_its_neighbours_finish() {
     let (rig, dir) = (Rig::new().await, scratch_dir());
     rig.shorten_lease().await;

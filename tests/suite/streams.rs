@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use forebay_tests::proxy::Proxy;
+use forebay_tests::proxy::{Proxy, When};
 use forebay_tests::puppet::{Puppet, Tally};
-use forebay_tests::rig::Rig;
+use forebay_tests::rig::{Rig, start_enqueuer};
 use forebay_tests::servers::{private_redis, shared_postgres};
 use forebay_tests::wait::eventually;
 
@@ -46,8 +46,8 @@ async fn a_bare_consumer_completes_by_xack_and_fails_through_sql() {
     rig.redis(&["XACK", &stream, "workers", &entry]).await;
 
     let (entry, mut fields) = read(&rig).await;
-    let due = "SELECT floor(extract(epoch FROM run_at) * 1000)::text FROM forebay.jobs";
-    assert_eq!(fields.remove("run_at_ms"), Some(rig.value::<String>(due).await));
+    let due = "SELECT floor(extract(epoch FROM run_at) * 1000) || ' 1' FROM forebay.jobs";
+    assert_eq!(fields.remove("sample"), Some(rig.value::<String>(due).await));
     let fields: Vec<_> = fields.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let payload = r#"payload={"e": [], "n": 12345678901234567890}"#;
     assert_eq!(
@@ -81,6 +81,37 @@ async fn jobs_moved_before_any_worker_exists_all_run() {
     let _worker = tally.worker(rig.backend(), &["default"]);
     rig.until_drained().await;
     tally.assert_each_ran_once(5000);
+}
+
+#[tokio::test]
+async fn a_large_batch_arrives_whole_and_in_order_though_the_link_breaks_within_it() {
+    let redis = private_redis(&[]);
+    let rig = Rig::on(&shared_postgres().url(), &redis.url()).await;
+    // On disk, the rows are in the opposite order.
+    rig.execute(
+        "INSERT INTO forebay.staged_jobs (id, kind, payload) OVERRIDING SYSTEM VALUE
+         SELECT id, 'test', to_jsonb('job ' || id) FROM generate_series(4000, 1, -1) AS id",
+    )
+    .await;
+    let proxy = Proxy::start(redis.port()).await;
+    let cut = proxy.cut_at(b"job 3000", When::Before);
+    let via_proxy = format!("redis://127.0.0.1:{}", proxy.port());
+    let _enqueuer = start_enqueuer(rig.backend_via(&rig.postgres_url, &via_proxy));
+    cut.await;
+    eventually("all to be in Redis", async || rig.stream_length("default").await == 4000).await;
+
+    let entries = rig.redis(&["XRANGE", &rig.stream("default"), "-", "+"]).await.into_array();
+    let mut sampled = 0;
+    for (entry, id) in entries.into_iter().zip(1..) {
+        let fields: BTreeMap<String, String> = entry.into_array().remove(1).convert().unwrap();
+        assert_eq!(
+            [&fields["id"], &fields["payload"]],
+            [&id.to_string(), &format!("\"job {id}\"")]
+        );
+        let jobs = |sample: &String| sample.split_once(' ').unwrap().1.parse::<u32>().unwrap();
+        sampled += fields.get("sample").map_or(0, jobs);
+    }
+    assert!((3950..=4050).contains(&sampled), "the samples stand for {sampled} jobs");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod commands;
 mod dashboard;
+mod duration;
 mod exit;
 mod flags;
 mod http;

@@ -90,17 +90,12 @@ pub(crate) fn table<const N: usize>(
 
 /// RFC 3339, in UTC.
 pub(crate) fn time(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time).to_string()
-}
-
-/// As the flags take it, such as `1m 30s`.
-pub(crate) fn duration(span: Duration) -> String {
-    humantime::format_duration(span).to_string()
+    jiff::Timestamp::try_from(time).map_or_else(|_| "never".into(), |time| format!("{time:.0}"))
 }
 
 /// The two largest units, such as `3h 12m`.
 pub(crate) fn age(seconds: f64) -> String {
-    let exact = duration(Duration::from_secs(seconds as u64));
+    let exact = crate::duration::text(Duration::from_secs(seconds as u64));
     exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 

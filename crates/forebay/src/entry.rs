@@ -8,6 +8,7 @@ use sqlx::Row;
 use sqlx::postgres::PgRow;
 
 use crate::error::Result;
+use crate::limits::DEFAULT_MAX_ATTEMPTS;
 
 /// From 1970 to 2000, where Postgres counts from.
 const POSTGRES_EPOCH_MILLIS: i64 = 946_684_800_000;
@@ -46,11 +47,12 @@ impl<'a> Fields<'a> {
     /// Reads the columns that follow the seq in `move.sql`.
     pub(crate) fn from_row(row: &'a PgRow) -> Result<Self> {
         let options: Option<&str> = row.try_get_unchecked(7)?;
+        let number = |column: usize| row.try_get_unchecked::<Option<i32>, _>(column);
         Ok(Self {
             id: row.try_get_unchecked(1)?,
             kind: row.try_get_unchecked(2)?,
-            attempt: row.try_get_unchecked(3)?,
-            max_attempts: row.try_get_unchecked(4)?,
+            attempt: number(3)?.unwrap_or(1),
+            max_attempts: number(4)?.unwrap_or(DEFAULT_MAX_ATTEMPTS as i32),
             payload: row.try_get_unchecked(5)?,
             headers: row.try_get_unchecked(6)?,
             terms: options.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
@@ -70,6 +72,13 @@ pub(crate) struct Terms {
     pub(crate) track_for: Option<f64>,
 }
 
+/// When a job became due, for the metric of waits, in which it stands for this many.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Sample {
+    pub(crate) run_at_ms: i64,
+    pub(crate) jobs: u8,
+}
+
 /// A value that was not written as a string is there as its JSON.
 pub(crate) type Headers = BTreeMap<String, String>;
 
@@ -83,7 +92,7 @@ pub(crate) struct Received {
     pub(crate) payload: Vec<u8>,
     pub(crate) headers: Vec<u8>,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) run_at_ms: Option<i64>,
+    pub(crate) sample: Option<Sample>,
     pub(crate) is_tracked: bool,
     pub(crate) is_private: bool,
     pub(crate) expires: bool,
@@ -121,7 +130,7 @@ impl From<Fields<'_>> for Received {
                 .terms
                 .timeout
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
-            run_at_ms: Some(job.run_at_ms),
+            sample: Some(Sample { run_at_ms: job.run_at_ms, jobs: 1 }),
             is_tracked: job.terms.track_for.is_some(),
             is_private: job.terms.private,
             expires: job.terms.expires_at.is_some(),

@@ -45,6 +45,11 @@ impl Error {
         Self { kind, message: message.into(), sqlx: None }
     }
 
+    /// Says which of several jobs is invalid.
+    pub(crate) fn at_index(self, index: usize) -> Self {
+        Self::invalid(format!("job at index {index}: {self}"))
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }

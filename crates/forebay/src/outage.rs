@@ -1,11 +1,9 @@
 //! What to do while a server fails: wait a little, try again, and log sparingly.
-//!
-//! The only module that knows the `backoff` crate.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use backoff::backoff::Backoff as _;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -16,25 +14,28 @@ const CALM: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(30);
 
 /// Jittered waits between tries, for ever.
-pub(crate) struct Backoff(backoff::ExponentialBackoff);
+pub(crate) struct Backoff(ExponentialBackoff);
 
 impl Backoff {
     /// Short, so that work resumes soon after an outage of any length.
     const LONGEST: Duration = Duration::from_millis(500);
 
+    const WAITS: ExponentialBuilder = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(4))
+        // Jitter adds up to as much again, after the cap.
+        .with_max_delay(Self::LONGEST.checked_div(2).unwrap())
+        .without_max_times();
+
     pub(crate) fn new() -> Self {
-        let mut waits = backoff::ExponentialBackoffBuilder::new();
-        waits.with_initial_interval(Duration::from_millis(5)).with_multiplier(2.0);
-        // Jitter adds up to half after the cap, and the crate's default gives up after 15 minutes.
-        Self(waits.with_max_interval(Self::LONGEST * 2 / 3).with_max_elapsed_time(None).build())
+        Self(Self::WAITS.with_jitter().build())
     }
 
     pub(crate) fn next(&mut self) -> Duration {
-        self.0.next_backoff().unwrap_or(Self::LONGEST)
+        self.0.next().unwrap_or(Self::LONGEST)
     }
 
     pub(crate) fn reset(&mut self) {
-        self.0.reset();
+        *self = Self::new();
     }
 }
 

@@ -39,6 +39,11 @@ impl Grace {
         now - since >= GRACE
     }
 
+    /// Notes that the server has answered, though not about this stream.
+    pub(crate) fn go_on(&mut self) {
+        self.is_over(Duration::ZERO);
+    }
+
     pub(crate) fn restart(&mut self) {
         self.0 = None;
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{PgConnection, Postgres, Row};
 
@@ -37,6 +38,16 @@ impl Session {
     /// Runs a statement and waits for its commit. `fetch_one` would return before that.
     pub(crate) async fn rows(&mut self, query: Query) -> Result<Vec<PgRow>> {
         within(self.limit, query.fetch_all(&mut self.connection)).await
+    }
+
+    /// The same, but it passes on each row as it arrives, which is before the commit.
+    pub(crate) async fn each(
+        &mut self,
+        query: Query,
+        mut take: impl FnMut(&PgRow) -> Result<()>,
+    ) -> Result<()> {
+        let rows = query.fetch(&mut self.connection).map_err(Error::from);
+        within(self.limit, rows.try_for_each(|row| std::future::ready(take(&row)))).await
     }
 
     pub(crate) async fn row(&mut self, query: Query) -> Result<PgRow> {

@@ -140,7 +140,7 @@ async fn status_counts_each_state_and_names_the_leader() {
     assert!(text.contains("No enqueuer leads"), "{text}");
     let row: Vec<_> = text.lines().last().unwrap().split_whitespace().collect();
     assert_eq!(row[..6], ["mail", "1", "2", "0", "0", "0"]);
-    assert!(row[6].ends_with("years"), "{text}");
+    assert!(row[6].strip_suffix('d').unwrap().parse::<u32>().unwrap() > 365, "{text}");
 
     let _enqueuer = site.enqueuer();
     site.job_in("in_flight", ready).await;

@@ -98,7 +98,7 @@ async fn visit(command: &mut Command) -> (Process, Visitor) {
 }
 
 async fn is_paused(site: &Site) -> bool {
-    !site.sql("SELECT FROM forebay.limits WHERE paused").await.is_empty()
+    !site.sql("SELECT FROM forebay.flow_rules WHERE paused").await.is_empty()
 }
 
 /// Dead jobs of one kind and error, which died an hour ago.

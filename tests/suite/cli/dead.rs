@@ -112,7 +112,7 @@ async fn every_command_means_the_same_jobs_by_a_filter() {
         ("dead delete --yes", "or --all"),
         ("dead delete --yes --error=", "must not be empty"),
         ("dead delete --yes --payload {user:7}", "not JSON"),
-        ("dead delete --yes --older-than 9000y", "100 years"),
+        ("dead delete --yes --older-than 9000w", "100 years"),
         (r#"dead delete --yes --payload {"a":"\u0000"}"#, "NUL"),
         ("dead delete --all", "add --yes"),
     ] {

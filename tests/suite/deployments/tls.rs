@@ -59,7 +59,7 @@ async fn redis_needs_a_trusted_certificate_for_its_name_and_the_right_password()
     backend(ADMIN_PASSWORD, "127.0.0.1", redis.port, &authority).check().await.unwrap();
 
     refusal(backend("hunter2", "127.0.0.1", redis.port, &stranger), "UnknownIssuer").await;
-    refusal(backend("hunter2", "localhost", redis.port, &authority), "NotValidForName").await;
+    refusal(backend("hunter2", "localhost", redis.port, &authority), "not valid for name").await;
     refusal(backend("hunter2", "127.0.0.1", redis.server.port(), &authority), "cannot reach").await;
     let system_roots = format!("rediss://:hunter2@127.0.0.1:{}", redis.port);
     refusal(rig.backend_via(&rig.postgres_url, &system_roots), "UnknownIssuer").await;

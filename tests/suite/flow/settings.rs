@@ -59,7 +59,7 @@ async fn sql_refuses_nonsense_with_the_reason() {
         ("enqueue('k', order_key => '')", "order_key must be 1 to 256 bytes"),
     ];
     let calls = calls.map(|(call, reason)| (format!("SELECT forebay.{call}"), reason));
-    let writes = ["UPDATE forebay.limits SET rate = 0", "DELETE FROM forebay.limits"];
+    let writes = ["UPDATE forebay.flow_rules SET rate = 0", "DELETE FROM forebay.flow_rules"];
     let writes = writes.map(|write| (write.into(), "call set_limits, pause or resume"));
     for (sql, reason) in calls.into_iter().chain(writes) {
         let error = sqlx::raw_sql(rig.sql(&sql)).execute(&rig.pool).await.expect_err(&sql);
@@ -107,7 +107,7 @@ async fn the_sql_on_the_flow_page_does_what_it_says() {
     for block in include_str!("../../../docs/flow.md").split("```sql\n").skip(1) {
         rig.execute(block.split_once("```").unwrap().0).await;
     }
-    let limits = "SELECT tenant, concurrency, rate, paused FROM forebay.limits ORDER BY tenant";
+    let limits = "SELECT tenant, concurrency, rate, paused FROM forebay.flow_rules ORDER BY tenant";
     assert_eq!(
         rig.rows::<(Option<String>, Option<i32>, Option<i32>, bool)>(limits).await,
         [

@@ -77,10 +77,10 @@ async fn replace(kind: &str, given: Policy, format: Format, settings: &Settings)
         ];
         let row = [
             Some(kind.into()),
-            given.timeout.map(output::duration),
-            given.backoff.map(output::duration),
+            given.timeout.map(crate::duration::text),
+            given.backoff.map(crate::duration::text),
             given.backoff_factor.map(|factor| factor.to_string()),
-            given.max_backoff.map(output::duration),
+            given.max_backoff.map(crate::duration::text),
         ];
         output::table(columns, [row.map(|cell| cell.unwrap_or("default".into()))])
     })

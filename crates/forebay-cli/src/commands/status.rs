@@ -23,7 +23,7 @@ const QUEUES_NAMED: usize = 8;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Show it again and again, this often
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     #[arg(num_args = 0..=1, default_missing_value = "2s")]
     watch: Option<Duration>,
     #[command(flatten)]

@@ -40,11 +40,11 @@ pub(crate) struct Args {
     concurrency: u32,
     /// How long an attempt may take before it is killed, unless its job or kind says otherwise
     #[arg(long, value_name = "DURATION", default_value = "5m")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = crate::duration::parse)]
     timeout: Duration,
     /// How long running jobs get at shutdown before they are killed and handed back
     #[arg(long, value_name = "DURATION", default_value = "25s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = crate::duration::parse)]
     grace: Duration,
     /// Serve /metrics, /healthz and /readyz here; port 0 takes a free one
     #[arg(long, value_name = "IP:PORT")]

@@ -10,16 +10,16 @@ const FIRST_WAIT: Duration = Duration::from_secs(2);
 #[derive(clap::Args, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Policy {
     /// Fail an attempt that runs longer than this
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     pub(crate) timeout: Option<Duration>,
     /// The wait after the first failed attempt [default: 2s]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     pub(crate) backoff: Option<Duration>,
     /// How many times longer each later wait is: 1 to 100 [default: 3]
     #[arg(long, value_name = "FACTOR")]
     pub(crate) backoff_factor: Option<f64>,
     /// The longest wait [default: 1h, or --backoff if that is more]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     pub(crate) max_backoff: Option<Duration>,
 }
 

@@ -31,7 +31,7 @@ pub(crate) struct Pages {
     #[arg(long, value_name = "N", default_value_t = Paging::default().limit)]
     limit: u32,
     /// Give up a search that takes longer; 0s never does [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     timeout: Option<Duration>,
 }
 

@@ -5,7 +5,6 @@
 
 use std::fmt;
 use std::io::{self, Write};
-use std::time::SystemTime;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -71,7 +70,7 @@ impl Fields {
             rest: Map<String, Value>,
         }
         let line = Line {
-            time: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+            time: format!("{:.6}", jiff::Timestamp::now()),
             level: level.as_str().to_lowercase(),
             message: self.0.remove("message"),
             rest: self.0,

@@ -26,7 +26,7 @@ pub(crate) fn install(level: LevelFilter, format: LogFormat) {
         LogFormat::Text => text_lines().boxed(),
         LogFormat::Json => json::Lines.boxed(),
     };
-    // Only our own, at any level: those of fred and sqlx can hold payloads and passwords.
+    // Only our own, at any level: those of sqlx can hold payloads and passwords.
     let ours = Targets::new().with_target("forebay", level);
     tracing_subscriber::registry().with(lines).with(ours).init();
 }

@@ -156,7 +156,7 @@ impl Client {
         type Columns = (Option<String>, Option<i32>, Option<i32>, Option<f64>, bool);
         limits::check_queue(queue)?;
         let read = "SELECT tenant, concurrency, rate, extract(epoch FROM per)::float8, paused \
-                    FROM forebay.limits WHERE queue = $1 ORDER BY tenant <> '*' NULLS FIRST, tenant";
+                    FROM forebay.flow_rules WHERE queue = $1 ORDER BY tenant <> '*' NULLS FIRST, tenant";
         let rule = |(tenant, concurrency, rate, per, paused): Columns| {
             let per = per.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
             let (concurrency, rate) =

@@ -4,9 +4,9 @@
 //! which the next leader sees from the watermark.
 
 use sqlx::Row;
-use sqlx::postgres::PgRow;
 
 use super::outlet::Outlet;
+use super::parcel::{Parcel, seq_of};
 use super::share::{Course, Share};
 use super::term::Term;
 use crate::entry::unix_millis;
@@ -40,16 +40,18 @@ impl Term {
 
     /// Commits the move, and queues the batches. Returns for each share whether all of it went.
     pub(super) async fn move_to_flight(&mut self, shares: &[Share]) -> Result<Vec<bool>> {
-        let (mut tids, mut jobs) = (Vec::new(), Vec::new());
-        for share in shares {
-            for row in share.taken(Course::Send) {
+        let by_queue = || shares.chunk_by(|a, b| a.place == b.place);
+        // Each queue's parcel comes with the last of its seqs.
+        let (mut tids, mut jobs, mut parcels) = (Vec::new(), Vec::new(), Vec::new());
+        for shares in by_queue() {
+            let (place, queue) = (shares[0].place, &self.queues[shares[0].place]);
+            let before = tids.len();
+            for row in shares.iter().flat_map(|share| share.taken(Course::Send)) {
                 tids.push(row.tid);
-                jobs.push((
-                    row.position.id,
-                    self.queues[share.place].epoch,
-                    self.last_seq + tids.len() as i64,
-                ));
+                jobs.push((row.position.id, queue.epoch, self.last_seq + tids.len() as i64));
             }
+            let parcel = Parcel::new(queue, tids.len() - before);
+            parcels.push((self.last_seq + tids.len() as i64, place, parcel));
         }
         if jobs.is_empty() {
             return Ok(vec![true; shares.len()]);
@@ -75,27 +77,28 @@ impl Term {
             .bind(seqs)
             .bind(self.last_seq)
             .bind(offering);
-        let mut rows = session.rows(query).await?;
+        session
+            .each(query, |row| {
+                let seq = seq_of(row)?;
+                let index = parcels.partition_point(|&(last, ..)| last < seq);
+                let (_, place, parcel) = &mut parcels[index];
+                parcel.add(&self.queues[*place], row, &self.timeouts)
+            })
+            .await?;
         tracing::trace!(target: "forebay::step", step = "moved");
 
         let (delays, now) = (metrics::histogram!("forebay_enqueuer_delay_seconds"), unix_millis());
-        let seq_of = |row: &PgRow| row.get_unchecked::<i64, _>(0);
-        rows.sort_by_key(seq_of);
-        let (mut rest, mut all_moved) = (&rows[..], Vec::new());
-        for shares in shares.chunk_by(|a, b| a.place == b.place) {
-            let queue = &mut self.queues[shares[0].place];
-            let end =
-                seq + shares.iter().flat_map(|share| share.taken(Course::Send)).count() as i64;
-            let ours;
-            (ours, rest) = rest.split_at(rest.partition_point(|row| seq_of(row) <= end));
-            let mut sent = queue.send(ours, &self.timeouts)?.into_iter().peekable();
+        let mut all_moved = Vec::new();
+        for (shares, (_, place, parcel)) in by_queue().zip(parcels) {
+            let queue = &mut self.queues[place];
+            let mut sent = parcel.send(queue).into_iter().peekable();
             for share in shares {
                 let mut is_whole = true;
                 for row in share.taken(Course::Send) {
                     seq += 1;
-                    match sent.next_if(|&(moved, _)| moved == seq) {
-                        Some((_, run_at_ms)) => {
-                            delays.record((now - run_at_ms).max(0) as f64 / 1e3);
+                    match sent.next_if(|job| job.seq == seq) {
+                        Some(job) => {
+                            delays.record((now - job.run_at_ms).max(0) as f64 / 1e3);
                             queue.ledger.push(seq, row.bytes as u32);
                             queue.flow.flight.send(seq, &share.lane, row.key.as_ref());
                         }

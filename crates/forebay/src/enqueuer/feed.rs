@@ -174,6 +174,13 @@ impl Feed {
         self.look_at = Instant::now();
     }
 
+    /// Brings an empty stream's look forward if it is due by then, so that idle queues share a turn.
+    pub(super) fn look_early(&mut self, by: Instant) {
+        if self.look_every == EMPTY_LOOK && self.look_at <= by {
+            self.look_now();
+        }
+    }
+
     /// The stream is not as empty as the last look took it to be.
     pub(super) fn keep_looking(&mut self) {
         self.look_at = self.look_at.min(Instant::now() + SLOWEST_LOOK);

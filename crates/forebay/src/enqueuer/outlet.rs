@@ -4,7 +4,7 @@ use sqlx::Row;
 use sqlx::postgres::PgRow;
 
 use crate::admin::Delivery;
-use crate::entry::{EntryId, Fields};
+use crate::entry::{EntryId, Fields, Sample};
 use crate::error::Result;
 use crate::list::List;
 use crate::redis::Redis;
@@ -54,12 +54,18 @@ impl Outlet {
         }
     }
 
-    pub(super) fn pack(&self, batch: &mut Batch, entry: EntryId, job: &Fields<'_>) {
+    pub(super) fn pack(
+        &self,
+        batch: &mut Batch,
+        entry: EntryId,
+        job: &Fields<'_>,
+        sample: Option<Sample>,
+    ) {
         match self {
-            Self::Stream(..) => batch.push(entry, job),
+            Self::Stream(..) => batch.push(entry, job, sample),
             Self::List(_, list) => list.pack(batch, entry.seq, job),
             // The move itself has put it on offer.
-            Self::Leases | Self::Unreachable => batch.last = entry.seq,
+            Self::Leases | Self::Unreachable => {}
         }
     }
 }

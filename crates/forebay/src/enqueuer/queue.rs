@@ -5,8 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::Row;
-use sqlx::postgres::PgRow;
 use tokio::time::Instant;
 
 use super::exchange::Exchange;
@@ -18,13 +16,11 @@ use super::outlet::{Outlet, Route};
 use super::recall::TAKE_BACK_EVERY;
 use super::switch::Switch;
 use crate::admin::QueueSettings;
-use crate::entry::{EntryId, Fields};
-use crate::error::Result;
 use crate::reclaim::Grace;
-use crate::stream::{Batch, Look, Recalled};
+use crate::stream::{Look, Recalled};
 
 /// The most jobs in one batch for one queue.
-pub(super) const BATCH_JOBS: usize = 2000;
+pub(super) const BATCH_JOBS: usize = 4000;
 /// The most bytes of jobs in one statement, unless a single job is larger.
 pub(super) const BATCH_BYTES: u64 = 2 << 20;
 /// The most rows that one look passes on to be settled.
@@ -50,6 +46,8 @@ pub(super) struct Queue {
     /// As of the last look: its workers, and the length of its list.
     pub(super) workers: usize,
     pub(super) listed: usize,
+    /// As Postgres had it at the last refresh.
+    pub(super) recorded_obstacle: Option<String>,
 
     pub(super) flow: Flow,
     /// Of the rules in `flow`.
@@ -91,6 +89,7 @@ impl Queue {
             feed: Feed::new(),
             workers: 0,
             listed: 0,
+            recorded_obstacle: None,
             flow: Flow::new(now),
             revision: 0,
             needs_bytes: 0,
@@ -181,21 +180,6 @@ impl Queue {
             .filter(|_| self.has_unsent_rows() && (self.listed as u64) < self.settings.window())
     }
 
-    /// Why its jobs cannot be sent, in words for an operator.
-    pub(super) fn obstacle(&self) -> Option<&'static str> {
-        if matches!(self.outlet, Outlet::Unreachable) {
-            Some("the leader has no Redis URL")
-        } else if self.feed.is_failing() {
-            Some("the leader's calls for it fail; see its log")
-        } else if self.feed.is_full() {
-            Some("Redis is full")
-        } else if self.switch.is_some() {
-            Some("its delivery is being switched")
-        } else {
-            (self.listed as u64 >= self.settings.window()).then_some("its list is full")
-        }
-    }
-
     pub(super) fn exchange_at(&self) -> Option<Instant> {
         let at = self.feed.due_at().filter(|_| !matches!(self.outlet, Outlet::Unreachable))?;
         // Or a Redis that never answers would put off the switch for ever.
@@ -230,22 +214,6 @@ impl Queue {
             has_news.then(Instant::now),
         ];
         batches.into_iter().chain(others).flatten().min()
-    }
-
-    /// Queues rows for its outlet. They are ascending, with the columns of `move.sql`.
-    /// Returns each one's seq, and when it became due.
-    pub(super) fn send(&mut self, rows: &[PgRow], timeouts: &Timeouts) -> Result<Vec<(i64, i64)>> {
-        let (mut batch, mut sent) = (Batch::new(self.feed.tail()), Vec::with_capacity(rows.len()));
-        for row in rows {
-            let (seq, mut job) = (row.try_get_unchecked(0)?, Fields::from_row(row)?);
-            job.terms.timeout = job.terms.timeout.or_else(|| timeouts.get(job.kind).copied());
-            self.outlet.pack(&mut batch, EntryId { epoch: self.epoch, seq }, &job);
-            sent.push((seq, job.run_at_ms));
-        }
-        if !sent.is_empty() {
-            self.feed.send(batch);
-        }
-        Ok(sent)
     }
 
     /// Takes in what workers have done.

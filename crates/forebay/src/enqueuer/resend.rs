@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::ledger::runs;
 use super::outlet::Outlet;
+use super::parcel::Parcel;
 use super::queue::{BATCH_JOBS, LOCKED_WAIT, Queue};
 use super::term::Term;
 use crate::error::Result;
@@ -164,13 +165,13 @@ impl Term {
         let wanted: Vec<_> = unsent.take_while(fits).map(|(seq, _)| seq).collect();
         let (firsts, lasts) = runs(&wanted);
         let session = &mut self.lock.session;
-        let rows = session
-            .rows(session.query(include_str!("sql/reload.sql")).bind(firsts).bind(lasts))
-            .await?;
+        let reload = session.query(include_str!("sql/reload.sql")).bind(firsts).bind(lasts);
+        let mut parcel = Parcel::new(queue, wanted.len());
+        session.each(reload, |row| parcel.add(queue, row, &self.timeouts)).await?;
 
         // A missing row's attempt has already ended.
-        let sent = queue.send(&rows, &self.timeouts)?;
-        let missing = |seq: &i64| sent.binary_search_by_key(seq, |(seq, _)| *seq).is_err();
+        let sent = parcel.send(queue);
+        let missing = |seq: &i64| sent.binary_search_by_key(seq, |job| job.seq).is_err();
         queue.forget(&wanted.into_iter().filter(missing).collect::<Vec<_>>());
         Ok(())
     }

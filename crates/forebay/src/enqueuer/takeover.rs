@@ -78,8 +78,7 @@ impl Term {
         self.refresh().await
     }
 
-    /// Reads every queue's settings, and finds the streams that must be sent again. It also
-    /// records what holds each queue up.
+    /// Reads every queue's settings, and finds the streams that must be sent again.
     pub(super) async fn refresh(&mut self) -> Result<()> {
         let session = &mut self.lock.session;
         let kinds = "SELECT kind, (options -> 'timeout')::float8 FROM forebay.kind_options WHERE options ? 'timeout'";
@@ -88,7 +87,6 @@ impl Term {
             .iter()
             .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
             .collect::<Result<_>>()?;
-        let (mut changed, mut obstacles) = (Vec::new(), Vec::new());
         for row in session.rows(session.query(include_str!("sql/queues.sql"))).await? {
             let (name, epoch): (&str, i64) = (row.try_get(0)?, row.try_get(1)?);
             let (settings, revision) = (QueueSettings::from_row(&row)?, row.try_get("revision")?);
@@ -119,10 +117,10 @@ impl Term {
             queue.flow.flight.tidy(Instant::now());
             queue.flow.lanes.tidy();
             queue.flow.stir();
-            if std::mem::replace(&mut queue.settings, settings.clone()).lease() != settings.lease()
-            {
+            if queue.settings.lease() != settings.lease() {
                 queue.feed.look_now();
             }
+            (queue.settings, queue.recorded_obstacle) = (settings, row.try_get("obstacle")?);
             queue.steer(chosen);
             // After a failover, a failed job's row may be back in flight though its entry is
             // acknowledged. Settling would lose it, so the whole stream is sent again.
@@ -131,15 +129,6 @@ impl Term {
                 Some(origin) if origin != self.origin => queue.feed.distrust("new_timeline"),
                 Some(_) => {}
             }
-            if row.try_get::<Option<&str>, _>("obstacle")? != queue.obstacle() {
-                changed.push(name.to_owned());
-                obstacles.push(queue.obstacle());
-            }
-        }
-        if !changed.is_empty() {
-            let session = &mut self.lock.session;
-            let tell = session.query(include_str!("sql/obstacles.sql"));
-            session.execute(tell.bind(changed).bind(obstacles)).await?;
         }
         Ok(())
     }

@@ -158,17 +158,25 @@ impl Term {
         self.sweep().await?;
         let expired = std::mem::take(&mut self.census.expired);
         self.divert(&expired).await?;
-
-        if Instant::now() >= self.refresh_at {
-            self.refresh().await?;
-            let (each, least, most) = CHORES_EVERY;
-            let every = (each * self.queues.len() as u32).clamp(least, most);
-            (self.refresh_at, self.doorbell.slow_poll) = (Instant::now() + every, every);
-            if let Some(count) = self.census.start(&self.queues, &self.schedule, &self.arrivals) {
-                self.tasks.spawn(async { Finished::Census(Box::new(count.await)) });
-            }
-        }
+        self.do_chores().await?;
         self.prune().await
+    }
+
+    /// What visits every queue, now and then.
+    async fn do_chores(&mut self) -> Result<()> {
+        if Instant::now() < self.refresh_at {
+            return Ok(());
+        }
+        self.refresh().await?;
+        self.record_obstacles().await?;
+        let (each, least, most) = CHORES_EVERY;
+        let every = (each * self.queues.len() as u32).clamp(least, most);
+        (self.refresh_at, self.doorbell.slow_poll) = (Instant::now() + every, every);
+        self.queues.iter_mut().for_each(|queue| queue.feed.look_early(self.refresh_at));
+        if let Some(count) = self.census.start(&self.queues, &self.schedule, &self.arrivals) {
+            self.tasks.spawn(async { Finished::Census(Box::new(count.await)) });
+        }
+        Ok(())
     }
 
     /// Removes the keys and records that are past their time. It takes at most a fifth of the time.

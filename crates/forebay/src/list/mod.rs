@@ -64,12 +64,11 @@ impl List {
         Self { keys: [key.into(), mark.into()], queue, directory }
     }
 
-    /// Adds a job to a batch. Seqs must ascend.
+    /// Adds a job to a batch.
     pub(crate) fn pack(&self, batch: &mut Batch, seq: i64, job: &Fields<'_>) {
         let json = if self.directory.is_some() { envelope::sidekiq } else { envelope::plain };
         batch.string(itoa::Buffer::new().format(seq));
         batch.string(&json(&self.queue, job));
-        batch.last = seq;
     }
 
     /// Pushes what fits in the window, if the last job pushed is the one before the batch.

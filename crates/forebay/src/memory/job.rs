@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::admin::AttemptError;
 use crate::entry::{EntryId, Received};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::job::{Extras, NewJob, Start};
 use crate::limits::LONGEST_DELAY;
 use crate::producer::{Listed, Row};
@@ -41,21 +41,7 @@ pub(super) enum Place {
 
 impl Stored {
     /// By the same limits as for Postgres, so that a test refuses what production would.
-    pub(super) fn check_all(jobs: Vec<NewJob>) -> Result<Vec<Self>> {
-        let is_alone = jobs.len() == 1;
-        let check = |(index, job)| {
-            Self::check(job).map_err(|error| {
-                if is_alone {
-                    error
-                } else {
-                    Error::invalid(format!("job at index {index}: {error}"))
-                }
-            })
-        };
-        jobs.into_iter().enumerate().map(check).collect()
-    }
-
-    fn check(job: NewJob) -> Result<Self> {
+    pub(super) fn check(job: NewJob) -> Result<Self> {
         let (extras, max_attempts, now) =
             (job.extras.clone().unwrap_or_default(), job.max_attempts, Instant::now());
         let Row { queue, kind, payload, .. } = Row::check(job)?;

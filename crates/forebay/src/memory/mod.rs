@@ -89,9 +89,15 @@ impl Memory {
         self.change(Store::take_dead)
     }
 
+    pub(crate) fn enqueue(&self, job: NewJob) -> Result<Enqueued> {
+        let job = Stored::check(job)?;
+        Ok(self.change(|store| store.enqueue(vec![job]))?[0])
+    }
+
     /// All of them, or none.
-    pub(crate) fn enqueue(&self, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
-        let jobs = Stored::check_all(jobs)?;
+    pub(crate) fn enqueue_many(&self, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
+        let check = |(index, job)| Stored::check(job).map_err(|error| error.at_index(index));
+        let jobs = jobs.into_iter().enumerate().map(check).collect::<Result<_>>()?;
         self.change(|store| store.enqueue(jobs))
     }
 
@@ -105,7 +111,7 @@ impl Memory {
     /// Enqueues a job and leases it, whatever its time.
     pub(crate) fn start_now(&self, job: NewJob) -> Result<(EntryId, Received)> {
         let queue = job.queue.clone();
-        self.enqueue(vec![job.delay(Duration::ZERO)])?;
+        self.enqueue(job.delay(Duration::ZERO))?;
         self.change(|store| store.take(&queue)).ok_or_else(|| Error::invalid("the job has expired"))
     }
 

@@ -59,7 +59,7 @@ impl<'a> IntoFuture for Enqueue<'a> {
             match self.tx {
                 Target::Postgres(tx) => insert::one(Row::check(self.job)?, &self.schema, tx).await,
                 #[cfg(feature = "runtime")]
-                Target::Memory(memory) => Ok(memory.enqueue(vec![self.job])?[0]),
+                Target::Memory(memory) => memory.enqueue(self.job),
             }
         })
     }

@@ -3,7 +3,9 @@
 //! Each write is one statement with no savepoint, so dropping its future leaves the caller's
 //! connection clean.
 
+use serde_json::value::RawValue;
 use sqlx::PgConnection;
+use sqlx::types::Json;
 
 use super::{Enqueued, Row};
 use crate::error::{Error, Result};
@@ -21,10 +23,13 @@ pub(super) async fn one(row: Row, schema: &Schema, tx: &mut PgConnection) -> Res
         let enqueued = Batch { rows: vec![row], bytes: 0 }.insert(schema, tx).await?.pop();
         return Ok(enqueued.ok_or(sqlx::Error::RowNotFound)?);
     }
+    // Sent as jsonb, since a cast is set up anew for each statement.
+    let payload = RawValue::from_string(row.payload)
+        .map_err(|_| Error::invalid("payload must serialize to JSON"))?;
     let id = sqlx::query_scalar(schema.sql(include_str!("insert_one.sql")))
         .bind(&*row.queue)
         .bind(&*row.kind)
-        .bind(row.payload)
+        .bind(Json(payload))
         .bind(row.payload_bytes)
         .bind(row.max_attempts);
     Ok(Enqueued { id: id.fetch_one(tx).await?, duplicate: false })
@@ -41,8 +46,7 @@ pub(super) struct Batch {
 pub(super) fn batches(jobs: impl Iterator<Item = NewJob>) -> Result<Vec<Batch>> {
     let (mut batches, mut batch) = (Vec::new(), Batch::default());
     for (index, job) in jobs.enumerate() {
-        let row = Row::check(job)
-            .map_err(|error| Error::invalid(format!("job at index {index}: {error}")))?;
+        let row = Row::check(job).map_err(|error| error.at_index(index))?;
         if batch.bytes + row.bytes() > BATCH_BYTES {
             batches.push(std::mem::take(&mut batch));
         }

@@ -1,2 +1,2 @@
 INSERT INTO forebay.staged_jobs (queue, kind, payload, payload_bytes, max_attempts, laned)
-VALUES ($1, $2, $3::jsonb, $4, $5, false) RETURNING id
+VALUES ($1, $2, $3, $4, $5, false) RETURNING id

@@ -84,7 +84,7 @@ impl Client {
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => {
                 let jobs = jobs.collect();
-                Box::pin(async move { memory.enqueue(jobs) })
+                Box::pin(async move { memory.enqueue_many(jobs) })
             }
         }
     }

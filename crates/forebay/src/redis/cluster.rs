@@ -2,12 +2,13 @@
 
 use std::ops::RangeInclusive;
 
+use crc::{CRC_16_XMODEM, Crc};
 use futures_util::FutureExt;
 use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::connection::{self, Connection};
+use super::connection::Connection;
 use super::deployment::{Address, Deployment};
 use super::{ASKED, Reply, refusal, refusal_text};
 use crate::error::{Error, Result};
@@ -43,7 +44,7 @@ impl Cluster {
         key: &[u8],
         deadline: Instant,
     ) -> Result<Address> {
-        let slot = connection::slot(key).into();
+        let slot = slot(key).into();
         if let Some(owner) = self.0.lock().owner(slot) {
             return Ok(owner);
         }
@@ -134,5 +135,27 @@ impl Map {
             }
         }
         Ok(map)
+    }
+}
+
+/// A key's slot goes by what is in its first pair of braces, unless that is nothing.
+fn slot(key: &[u8]) -> u16 {
+    const CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+    let after = |text: &[u8], mark| text.iter().position(|&byte| byte == mark);
+    let rest = after(key, b'{').map(|open| &key[open + 1..]);
+    let tag = rest.and_then(|rest| Some(&rest[..after(rest, b'}')?]));
+    CRC.checksum(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % 16_384
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_are_those_that_redis_gives() {
+        for (key, expected) in [("foo", 12182), ("a:{foo}:{b}", 12182), ("123456789", 12739)] {
+            assert_eq!(slot(key.as_bytes()), expected, "{key}");
+        }
+        assert_ne!(slot(b"{}{foo}"), slot(b"foo"));
     }
 }

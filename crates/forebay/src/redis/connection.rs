@@ -1,32 +1,43 @@
-//! One connection to one server. The only module that knows the `fred` crate.
-//!
-//! fred's reconnecting, cluster routing and Sentinel client stay off: the first sends commands
-//! twice, and the others wait on a server that is unreachable while the rest would answer.
+//! One connection to one server, which any number of calls may share. It never reconnects, so no
+//! command is sent twice.
 
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use fred::prelude::{
-    Client, ClientLike, Config, ConnectionConfig, Server, ServerConfig, TcpConfig, TlsConnector,
-    Value,
-};
-use fred::types::{ClusterHash, CustomCommand, Resp3Frame};
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
+use tokio_rustls::TlsConnector;
+use tokio_util::codec::FramedRead;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::deployment::{Address, Deployment, Login};
-use super::{Reply, refusal, refused_with, unreachable};
+use super::wire::{Answer, Answers, encode};
+use super::{Reply, number, refusal, refused_with, unreachable};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The server is a replica now, or is cut off from its replicas. A new connection asks again where
 /// the primary is.
 const DEPOSED: [&str; 3] = ["READONLY", "MASTERDOWN", "NOREPLICAS"];
+/// The most commands that wait to be written.
+const QUEUED: usize = 256;
+const READ_BYTES: usize = 64 << 10;
+
+type Caller = oneshot::Sender<io::Result<Answer>>;
+type Calls = mpsc::Receiver<(Vec<u8>, Caller)>;
 
 pub(super) struct Connection {
     address: Address,
-    client: Client,
-    /// Owns the socket. Dropping a fred client alone would not close it.
-    task: AbortOnDropHandle<Result<(), fred::error::Error>>,
+    calls: mpsc::Sender<(Vec<u8>, Caller)>,
+    /// Owns the socket.
+    task: AbortOnDropHandle<()>,
     closed: AtomicBool,
 }
 
@@ -45,31 +56,22 @@ impl Connection {
         address: &Address,
         deadline: Instant,
     ) -> Result<Self> {
-        // fred's own timeouts are longer than any deadline.
-        let settings = ConnectionConfig {
-            max_command_attempts: 1,
-            disable_cluster_health_check: true,
-            tcp: TcpConfig { nodelay: Some(true), ..TcpConfig::default() },
-            ..ConnectionConfig::default()
-        };
-        let client = Client::new(config(login, deployment, address), None, Some(settings), None);
-        let mut task = AbortOnDropHandle::new(client.connect());
-        // Queued until the handshake is done. If that fails, the task ends and says why.
-        let ping = client.custom_raw::<Value>(custom("PING"), Vec::new());
-        let failure = tokio::select! {
-            biased;
-            ended = &mut task => ended.ok().and_then(Result::err),
-            answer = timeout_at(deadline, ping) => match answer {
-                Ok(Ok(frame)) => {
-                    reply(frame)?;
-                    return Ok(Self { address: address.clone(), client, task, closed: AtomicBool::new(false) });
-                }
-                Ok(Err(error)) => Some(error),
-                Err(_) => None,
-            },
-        };
-        Err(failure
-            .map_or_else(|| unreachable(address, "no answer"), |error| link_error(address, &error)))
+        let (calls, waiting) = mpsc::channel(QUEUED);
+        let task = timeout_at(deadline, connect(address, deployment.tls.clone(), waiting))
+            .await
+            .map_err(|_| unreachable(address, "no answer"))?
+            .map_err(|error| link_error(address, &error))?;
+        let connection = Self { address: address.clone(), calls, task, closed: false.into() };
+        if let Some(password) = &login.password {
+            let words = login.username.iter().chain([password]).map(|word| word.clone().into());
+            connection.call("AUTH", words.collect(), deadline).await?;
+        }
+        if let Some(database) = login.database {
+            connection.call("SELECT", vec![number(database)], deadline).await?;
+        }
+        // A server that wants a password, or is still loading, says so before a payload is sent.
+        connection.call("PING", Vec::new(), deadline).await?;
+        Ok(connection)
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -82,14 +84,18 @@ impl Connection {
         args: Vec<Bytes>,
         deadline: Instant,
     ) -> Result<Reply> {
-        let args: Vec<Value> = args.into_iter().map(Value::Bytes).collect();
-        let error = match timeout_at(deadline, self.client.custom_raw(custom(command), args)).await
-        {
-            Ok(Ok(frame)) => match reply(frame) {
+        let exchange = async {
+            let (caller, answer) = oneshot::channel();
+            self.calls.send((encode(command, &args), caller)).await.ok()?;
+            answer.await.ok()
+        };
+        let error = match timeout_at(deadline, exchange).await {
+            Ok(Some(Ok(answer))) => match answer.map_err(|text| refusal(&text)) {
                 Err(error) if DEPOSED.iter().any(|code| refused_with(&error, code)) => error,
                 answer => return answer,
             },
-            Ok(Err(error)) => link_error(&self.address, &error),
+            Ok(Some(Err(error))) => link_error(&self.address, &error),
+            Ok(None) => unreachable(&self.address, "the connection closed"),
             Err(_) => unreachable(&self.address, "no answer"),
         };
         self.closed.store(true, Ordering::Relaxed);
@@ -98,63 +104,67 @@ impl Connection {
     }
 }
 
-fn config(login: &Login, deployment: &Deployment, address: &Address) -> Config {
-    Config {
-        server: ServerConfig::Centralized { server: Server::new(&*address.host, address.port) },
-        username: login.username.clone(),
-        password: login.password.clone(),
-        database: login.database,
-        tls: deployment.tls.clone().map(|tls| TlsConnector::from(tls).into()),
-        ..Config::default()
+async fn connect(
+    address: &Address,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    calls: Calls,
+) -> io::Result<AbortOnDropHandle<()>> {
+    let socket = TcpStream::connect((&*address.host, address.port)).await?;
+    socket.set_nodelay(true)?;
+    Ok(AbortOnDropHandle::new(match tls {
+        None => tokio::spawn(serve(socket, calls)),
+        Some(tls) => {
+            let name = ServerName::try_from(address.host.to_string()).map_err(io::Error::other)?;
+            tokio::spawn(serve(TlsConnector::from(tls).connect(name, socket).await?, calls))
+        }
+    }))
+}
+
+/// Writes commands and hands out their answers, which come in the same order, until the link fails.
+async fn serve(socket: impl AsyncRead + AsyncWrite, mut calls: Calls) {
+    // A server that turns a client away speaks first, and that is then the first call's answer.
+    let Some((mut command, first)) = calls.recv().await else { return };
+    let (reader, writer) = tokio::io::split(socket);
+    let callers = Mutex::new(VecDeque::from([first]));
+    let write = async {
+        let mut writer = BufWriter::new(writer);
+        loop {
+            writer.write_all(&std::mem::take(&mut command)).await?;
+            if calls.is_empty() {
+                writer.flush().await?;
+            }
+            let Some((next, caller)) = calls.recv().await else { return Ok(()) };
+            callers.lock().push_back(caller);
+            command = next;
+        }
+    };
+    let read = async {
+        let mut answers = FramedRead::with_capacity(reader, Answers::default(), READ_BYTES);
+        while let Some(answer) = answers.next().await.transpose()? {
+            let Some(caller) = callers.lock().pop_front() else { break };
+            // The caller may have stopped waiting.
+            drop(caller.send(Ok(answer)));
+        }
+        Ok(())
+    };
+    let ended: io::Result<()> = tokio::select! {
+        biased;
+        ended = write => ended,
+        ended = read => ended,
+    };
+    if let (Err(error), Some(caller)) = (ended, callers.into_inner().pop_front()) {
+        drop(caller.send(Err(error)));
     }
 }
 
-fn custom(command: &'static str) -> CustomCommand {
-    CustomCommand::new_static(command, ClusterHash::Random, false)
-}
-
-fn link_error(address: &Address, error: &fred::error::Error) -> Error {
-    // fred passes on only the `Debug` text of a failed handshake.
-    if let Some((_, fault)) = error.details().split_once("InvalidCertificate(") {
-        let fault = fault.split(|c: char| !c.is_alphanumeric()).next().unwrap_or(fault);
-        let remedy = "name its authority with sslrootcert, and use a host name that it covers";
-        let message =
-            format!("the certificate of Redis at {address} is refused ({fault}); {remedy}");
-        return Error::new(ErrorKind::Setup, message);
+fn link_error(address: &Address, error: &io::Error) -> Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(fault)) => {
+            let remedy = "name its authority with sslrootcert, and use a host name that it covers";
+            let message =
+                format!("the certificate of Redis at {address} is refused ({fault}); {remedy}");
+            Error::new(ErrorKind::Setup, message)
+        }
+        _ => unreachable(address, error.to_string().split(" (os error").next().unwrap_or_default()),
     }
-    match error.details() {
-        why if why.starts_with("NOAUTH") || why.starts_with("WRONGPASS") => refusal(why),
-        why if error.is_canceled() || why.is_empty() => {
-            unreachable(address, "the connection closed")
-        }
-        // fred gives an I/O error as its `Debug` form.
-        why => unreachable(
-            address,
-            why.split_once("message: \"")
-                .map_or(why, |(_, text)| text.trim_end_matches(['"', ' ', '}'])),
-        ),
-    }
-}
-
-/// fred presents RESP2 replies as RESP3 frames, so only these few kinds occur.
-fn reply(frame: Resp3Frame) -> Result<Reply> {
-    Ok(match frame {
-        Resp3Frame::BlobString { data, .. } | Resp3Frame::SimpleString { data, .. } => {
-            Reply::Bytes(data)
-        }
-        Resp3Frame::Number { data, .. } => Reply::Integer(data),
-        Resp3Frame::Array { data, .. } => {
-            Reply::List(data.into_iter().map(reply).collect::<Result<_>>()?)
-        }
-        Resp3Frame::SimpleError { data, .. } => return Err(refusal(&data)),
-        _ => Reply::Nil,
-    })
-}
-
-pub(super) fn script_hash(text: &str) -> Bytes {
-    fred::util::sha1_hash(text).into()
-}
-
-pub(super) fn slot(key: &[u8]) -> u16 {
-    fred::util::redis_keyslot(key)
 }

@@ -20,7 +20,7 @@ pub(crate) struct Deployment {
     turn: AtomicUsize,
     pub(super) topology: Topology,
     pub(super) login: Login,
-    pub(super) tls: Option<rustls::ClientConfig>,
+    pub(super) tls: Option<Arc<rustls::ClientConfig>>,
 }
 
 pub(super) struct Login {
@@ -83,7 +83,7 @@ impl Deployment {
             "cluster" => Topology::Cluster(Cluster::default()),
             _ => Topology::Single,
         };
-        let tls = secure.then(|| tls(keys.remove("sslrootcert"))).transpose()?;
+        let tls = secure.then(|| tls(keys.remove("sslrootcert"))).transpose()?.map(Arc::new);
         // Not quoted: they may be the second half of a password.
         if !keys.is_empty() || url.fragment().is_some() {
             return Err(wrong("it has a # or a key that does not go with its scheme"));

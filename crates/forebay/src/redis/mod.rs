@@ -7,6 +7,7 @@ mod deployment;
 mod node;
 mod reply;
 mod sentinel;
+mod wire;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -107,7 +108,8 @@ impl Redis {
         args: Vec<Bytes>,
     ) -> Result<Reply> {
         let key = keys.first().cloned().unwrap_or_default();
-        let hash = script.hash.get_or_init(|| connection::script_hash(script.text));
+        let hash =
+            script.hash.get_or_init(|| sha1_smol::Sha1::from(script.text).hexdigest().into());
         let mut all = vec![hash.clone(), number(keys.len())];
         all.extend(keys.iter().cloned().chain(args));
         match self.call(&key, "EVALSHA", all.clone()).await {

@@ -114,9 +114,9 @@ pub(super) async fn peek(redis: &Redis, streams: &[Stream]) -> Result<Vec<Option
 /// The lease is zero if no entry is pending.
 pub(super) async fn stale(
     redis: &Redis,
-    streams: &[Stream],
+    streams: &[&Stream],
 ) -> Result<Vec<Option<(Duration, bool)>>> {
-    for_each_stream(redis, &STALE, streams, |[lease, stale]| {
+    for_each_stream(redis, &STALE, streams.iter().copied(), |[lease, stale]| {
         Ok((millis(lease)?, stale.integer().is_ok()))
     })
     .await
@@ -125,10 +125,10 @@ pub(super) async fn stale(
 async fn for_each_stream<T>(
     redis: &Redis,
     script: &Script,
-    streams: &[Stream],
+    streams: impl IntoIterator<Item = &Stream>,
     parse: impl Fn([Reply; 2]) -> Result<T>,
 ) -> Result<Vec<Option<T>>> {
-    let keys: Vec<_> = streams.iter().flat_map(|stream| stream.keys.clone()).collect();
+    let keys: Vec<_> = streams.into_iter().flat_map(|stream| stream.keys.clone()).collect();
     let answers = redis.run(script, &keys, Vec::new()).await?.list()?;
     let parse = |answer: Reply| match answer {
         Reply::Nil => Ok(None),

@@ -1,10 +1,11 @@
 //! A stream entry: its id, and its fields on the way in and on the way out.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use crate::entry::{EntryId, Fields, Received, Terms};
+use crate::entry::{EntryId, Fields, Received, Sample, Terms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::DEFAULT_MAX_ATTEMPTS;
 use crate::redis::Reply;
@@ -58,27 +59,28 @@ pub(crate) struct Batch {
     pub(crate) after: i64,
     /// The seq at which it will end.
     pub(crate) last: i64,
+    /// Where it may be cut into several calls: after these seqs, and so many bytes.
+    pub(crate) cuts: Vec<(i64, usize)>,
     packed: Vec<u8>,
 }
 
 impl Batch {
     pub(crate) fn new(after: i64) -> Self {
-        Self { after, last: after, packed: Vec::new() }
+        Self { after, last: after, cuts: Vec::new(), packed: Vec::new() }
     }
 
     pub(crate) fn bytes(&self) -> usize {
         self.packed.len()
     }
 
-    /// Ids must ascend.
-    pub(crate) fn push(&mut self, entry: EntryId, job: &Fields<'_>) {
+    pub(crate) fn push(&mut self, entry: EntryId, job: &Fields<'_>, sample: Option<Sample>) {
         // Each field costs Redis time for every job, so the usual values are left out.
         let max_attempts =
             Some(job.max_attempts.into()).filter(|&n| n != i64::from(DEFAULT_MAX_ATTEMPTS));
         let numbers = [("max_attempts", max_attempts)].into_iter().chain(job.terms.fields());
         let numbers = numbers.filter_map(|(name, value)| Some((name, value?)));
-        self.last = entry.seq;
-        self.packed.push(2 * (numbers.clone().count() as u8 + u8::from(job.headers.is_some())));
+        let others = u8::from(job.headers.is_some()) + u8::from(sample.is_some());
+        self.packed.push(2 * (numbers.clone().count() as u8 + others));
         entry.write(&mut self.packed);
         self.packed.push(0);
 
@@ -87,7 +89,6 @@ impl Batch {
         self.string(job.kind);
         self.string(digits.format(job.attempt));
         self.string(job.payload);
-        self.string(digits.format(job.run_at_ms));
         for (name, value) in numbers {
             self.string(name);
             self.string(digits.format(value));
@@ -96,12 +97,32 @@ impl Batch {
             self.string("headers");
             self.string(headers);
         }
+        if let Some(Sample { run_at_ms, jobs }) = sample {
+            self.string("sample");
+            self.string(&format!("{run_at_ms} {jobs}"));
+        }
     }
 
     /// No text from Postgres can hold a NUL.
     pub(crate) fn string(&mut self, text: &str) {
         self.packed.extend_from_slice(text.as_bytes());
         self.packed.push(0);
+    }
+
+    /// Puts these parts of its bytes in this order.
+    pub(crate) fn rearrange(&mut self, parts: impl Iterator<Item = Range<usize>>) {
+        let mut packed = Vec::with_capacity(self.packed.len());
+        parts.for_each(|part| packed.extend_from_slice(&self.packed[part]));
+        self.packed = packed;
+    }
+
+    /// The seq before each piece, its last one, and its bytes.
+    pub(super) fn into_pieces(self) -> impl Iterator<Item = (i64, i64, Bytes)> {
+        let (packed, mut start) = (Bytes::from(self.packed), (self.after, 0));
+        self.cuts.into_iter().chain([(self.last, packed.len())]).map(move |(last, end)| {
+            let (after, from) = std::mem::replace(&mut start, (last, end));
+            (after, last, packed.slice(from..end))
+        })
     }
 
     pub(crate) fn into_argument(self) -> Bytes {
@@ -115,6 +136,10 @@ impl Received {
         fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
             str::from_utf8(text).ok()?.parse().ok()
         }
+        fn sample(text: &[u8]) -> Option<Sample> {
+            let (run_at_ms, jobs) = str::from_utf8(text).ok()?.split_once(' ')?;
+            Some(Sample { run_at_ms: run_at_ms.parse().ok()?, jobs: jobs.parse().ok()? })
+        }
         let (mut id, mut kind, mut attempt, mut payload) = (None, None, None, None);
         let mut job = Self { max_attempts: DEFAULT_MAX_ATTEMPTS, ..Self::default() };
         for pair in fields.list().ok()?.chunks_exact(2) {
@@ -124,7 +149,7 @@ impl Received {
                 b"kind" => kind = String::from_utf8(value.to_vec()).ok(),
                 b"attempt" => attempt = number(value),
                 b"payload" => payload = Some(value.to_vec()),
-                b"run_at_ms" => job.run_at_ms = number(value),
+                b"sample" => job.sample = sample(value),
                 b"max_attempts" => job.max_attempts = number(value)?,
                 b"headers" => job.headers = value.to_vec(),
                 b"timeout_ms" => job.timeout = Some(Duration::from_millis(number(value)?)),
@@ -154,7 +179,7 @@ mod tests {
                 Reply::Bytes(text.to_vec().into())
             };
             let mut entry = vec![string()];
-            for name in ["id", "kind", "attempt", "payload", "run_at_ms"] {
+            for name in ["id", "kind", "attempt", "payload"] {
                 entry.extend([Reply::Bytes(name.into()), string()]);
             }
             entry.extend((0..count).map(|_| string()));
@@ -185,21 +210,22 @@ mod tests {
 
         #[test]
         fn a_worker_reads_what_the_enqueuer_packed(
-            epoch: i64, seq: i64, id: i64, attempt in 1..=i32::MAX,
+            epoch: i64, seq: i64, id: i64, jobs: Option<u8>, attempt in 1..=i32::MAX,
             max_attempts in prop_oneof![Just(12), 1..=i32::MAX],
             kind in "[a-z.]{1,128}", payload in "\\PC{0,300}", headers in prop::option::of("\\PC{1,40}"),
         ) {
             let job = Fields { id, kind: &kind, attempt, max_attempts, payload: &payload, headers: headers.as_deref(), terms: Terms::default(), run_at_ms: id };
             let mut batch = Batch::new(0);
-            batch.push(EntryId { epoch, seq }, &job);
-            batch.push(EntryId { epoch, seq }, &job);
+            let sample = jobs.map(|jobs| Sample { run_at_ms: id, jobs });
+            batch.push(EntryId { epoch, seq }, &job, None);
+            batch.push(EntryId { epoch, seq }, &job, sample);
             let mut entry = unpack(&batch.into_argument()).remove(1);
             assert_eq!(EntryId::parse(entry.remove(0)).unwrap(), EntryId { epoch, seq });
 
             entry.extend(["from_the_future", "x"].map(|text| Reply::Bytes(text.into())));
             let read = Received::parse(Reply::List(entry)).unwrap();
             assert_eq!((read.id, read.attempt, read.max_attempts), (id, attempt as u32, max_attempts as u32));
-            assert_eq!(read.run_at_ms, Some(id));
+            assert_eq!(read.sample, sample);
             assert_eq!((read.kind, read.payload), (kind, payload.into_bytes()));
             assert_eq!(read.headers, headers.unwrap_or_default().into_bytes());
         }

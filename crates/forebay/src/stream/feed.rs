@@ -90,9 +90,15 @@ impl Stream {
         epoch: i64,
         batch: Batch,
     ) -> Result<Checked<i64>> {
-        let args =
-            vec![number(epoch), number(batch.after), number(batch.last), batch.into_argument()];
-        self.checked(redis, &APPEND, args, Reply::integer).await
+        let mut end = batch.after;
+        for (after, last, entries) in batch.into_pieces() {
+            let args = vec![number(epoch), number(after), number(last), entries];
+            match self.checked(redis, &APPEND, args, Reply::integer).await? {
+                Ok(found) if found == last => end = found,
+                other => return Ok(other),
+            }
+        }
+        Ok(Ok(end))
     }
 
     /// Finds acknowledged entries: all before the first pending one, and all up to `horizon`.

@@ -17,11 +17,13 @@ use crate::reclaim::Grace;
 use crate::redis::{Redis, refused_with};
 use crate::source::{Doubt, Read, Renewal, Seen, Source};
 
-/// How long streams in which nothing arrives are taken to end where they did.
-const QUIET_FOR: Duration = Duration::from_secs(4);
+/// For how many waits streams in which nothing arrives are taken to end where they did.
+const QUIET_WAITS: u32 = 8;
 const RECLAIM_EVERY: Duration = Duration::from_secs(1);
 /// In rounds of reclaiming.
 const CHECK_IN_EVERY: u64 = 10;
+/// Streams with nothing pending are looked at once in a round for each this many of them.
+const QUIET_STREAMS: usize = 20;
 const PAGE: usize = 1000;
 
 /// The places of the streams that exist, with each one's last entry read.
@@ -36,6 +38,13 @@ pub(crate) struct Streams {
     is_alone: bool,
     /// As found for a wait in which nothing came, and when.
     quiet: Mutex<Option<(Instant, Ends)>>,
+}
+
+/// What reclaiming knows of a stream.
+#[derive(Default)]
+struct Watch {
+    grace: Grace,
+    is_quiet: bool,
 }
 
 /// What all of a consumer's streams share.
@@ -90,15 +99,29 @@ impl Streams {
         Ok(peeks?.into_iter().zip(&self.names).map(live).collect())
     }
 
-    async fn tend(&self, graces: &mut [Grace], checks_in: bool) -> Result<()> {
-        let Link { consumer, redis, attempts, .. } = &*self.link;
+    async fn tend(&self, watches: &mut [Watch], round: u64) -> Result<()> {
+        let Link { consumer, redis, attempts, doubt, .. } = &*self.link;
+        // Often at first, when its streams may be only just being made.
+        let checks_in = round < 3 || round.is_multiple_of(CHECK_IN_EVERY);
+        let quiet_every = self.streams.len().div_ceil(QUIET_STREAMS) as u64;
+        let asks_all =
+            checks_in || (quiet_every < CHECK_IN_EVERY && round.is_multiple_of(quiet_every));
+        // Always one, since any answer shows that Redis was there for workers to renew.
+        let is_asked = |&place: &usize| asks_all || place == 0 || !watches[place].is_quiet;
+        let asked: Vec<_> = (0..self.streams.len()).filter(is_asked).collect();
+        let streams: Vec<_> = asked.iter().map(|&place| &self.streams[place]).collect();
+        let answers = consume::stale(redis, &streams).await?;
+        watches.iter_mut().filter(|watch| watch.is_quiet).for_each(|watch| watch.grace.go_on());
         let mut live = Vec::new();
-        for ((stream, grace), found) in
-            self.streams.iter().zip(graces).zip(consume::stale(redis, &self.streams).await?)
-        {
-            let Some((lease, stale)) = found else { continue };
+        for (place, found) in asked.into_iter().zip(answers) {
+            let (stream, watch) = (&self.streams[place], &mut watches[place]);
+            watch.is_quiet = found.is_some_and(|(lease, _)| lease.is_zero());
+            let Some((lease, stale)) = found else {
+                doubt.raise();
+                continue;
+            };
             live.push(stream);
-            if grace.is_over(lease) && stale {
+            if watch.grace.is_over(lease) && stale {
                 reclaim(redis, attempts, stream, lease).await?;
             }
         }
@@ -134,7 +157,9 @@ impl Source for Streams {
 
     async fn wait(&self, block: Duration) -> Result<Option<Vec<usize>>> {
         let quiet = self.quiet.lock().take();
-        let (peeked, ends): (_, Ends) = match quiet.filter(|(at, _)| at.elapsed() < QUIET_FOR) {
+        let (peeked, ends): (_, Ends) = match quiet
+            .filter(|(at, _)| at.elapsed() < block * QUIET_WAITS)
+        {
             Some(quiet) => quiet,
             None => {
                 let peeks = self.peeks().await?.into_iter().enumerate();
@@ -198,14 +223,11 @@ impl Source for Streams {
     }
 
     async fn upkeep(&self) {
-        let mut graces: Vec<_> = self.streams.iter().map(|_| Grace::default()).collect();
+        let mut watches: Vec<_> = self.streams.iter().map(|_| Watch::default()).collect();
         for round in 0.. {
-            // Often at first, when its streams may be only just being made.
-            if let Err(error) =
-                self.tend(&mut graces, round < 3 || round % CHECK_IN_EVERY == 0).await
-            {
+            if let Err(error) = self.tend(&mut watches, round).await {
                 self.link.outage.failed(&error);
-                graces.iter_mut().for_each(Grace::restart);
+                watches.fill_with(Watch::default);
             }
             tokio::time::sleep(RECLAIM_EVERY).await;
         }

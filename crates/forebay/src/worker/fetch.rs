@@ -20,6 +20,9 @@ use crate::source::Seen;
 
 /// A read is never abandoned, since it may be delivering. So this also bounds shutdown.
 const BLOCK: Duration = Duration::from_millis(500);
+/// Each wait costs Redis time for every queue, so an idle worker waits this long for each, up to
+/// the second. It is also how late a dead link may be noticed.
+const IDLE_BLOCK: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(5));
 /// How often quiet queues are checked while others are busy.
 const PEEK_EVERY: Duration = Duration::from_millis(50);
 /// The longest wait between checks for a stream that does not exist yet.
@@ -43,6 +46,8 @@ pub(super) struct Fetcher<S> {
     most: usize,
     /// A read failed, and may have delivered entries that never arrived.
     in_doubt: bool,
+    /// The last read or wait lasted its time, and found nothing.
+    is_idle: bool,
 }
 
 impl<S: Send + Sync + 'static> Fetcher<S> {
@@ -70,6 +75,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             seat,
             most: 16,
             in_doubt: false,
+            is_idle: false,
         }
     }
 
@@ -118,6 +124,11 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             drop(slot);
             tokio::time::sleep(block).await;
             return Ok(());
+        }
+        let idle_block = (IDLE_BLOCK.0 * streams as u32).min(IDLE_BLOCK.1);
+        if self.is_idle && live.len() == streams && idle_block > BLOCK {
+            drop(slot);
+            return self.wait(idle_block).await;
         }
         // COUNT applies to each stream, so one read can cover them all only with a slot for each.
         match slot
@@ -197,7 +208,9 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             self.seen[i] = Seen::Quiet;
         }
         let (now, unix_now, mut jobs, mut bytes) = (Instant::now(), unix_millis(), 0, 0);
-        if reads.iter().any(|read| !read.entries.is_empty()) {
+        let has_entries = reads.iter().any(|read| !read.entries.is_empty());
+        self.is_idle = !has_entries && !block.is_zero();
+        if has_entries {
             tracing::trace!(target: "forebay::step", step = "read");
         }
         for read in reads {
@@ -221,8 +234,9 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
                 bytes += job.payload.len() + job.headers.len() + 1;
                 let meter =
                     self.meters[stream].of(&job.kind, || self.runner.handlers.has(&job.kind));
-                if let Some(due) = job.run_at_ms {
-                    meter.wait.record(unix_now.saturating_sub(due).max(0) as f64 / 1e3);
+                if let Some(sample) = job.sample {
+                    let wait = unix_now.saturating_sub(sample.run_at_ms).max(0) as f64 / 1e3;
+                    meter.wait.record_many(wait, sample.jobs.into());
                 }
                 self.runner.start(&shard, (stream, entry), job, meter, slots.split(1), now);
             }
@@ -242,7 +256,10 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             .transpose()?
             .flatten()
         {
-            Some(ready) => ready.into_iter().for_each(|queue| self.seen[queue] = Seen::Ready),
+            Some(ready) => {
+                self.is_idle = ready.is_empty();
+                ready.into_iter().for_each(|queue| self.seen[queue] = Seen::Ready);
+            }
             None => self.peeked = None,
         }
         Ok(())

@@ -38,6 +38,7 @@ async fn beat_for(shard: &Shard) {
     // A third of each queue's lease, once its source has said what that is.
     let mut every = vec![Duration::ZERO; shard.source.queues().len()];
     loop {
+        shard.leases.rest_while_empty().await;
         tokio::time::sleep(TICK).await;
         if let Err(error) = renew(shard, &mut every).await {
             shard.source.outage().failed(&error);

@@ -36,6 +36,7 @@ pub(super) struct Leases {
     to_acknowledge: Notify,
     to_record: Notify,
     emptied: Notify,
+    filled: Notify,
 }
 
 #[derive(Default)]
@@ -86,28 +87,30 @@ impl Leases {
         now: Instant,
         longest: Duration,
     ) -> Ticket {
-        let mut state = self.state.lock();
-        let slot = state.held.vacant_entry();
-        let ticket = Ticket { slot: slot.key(), stream, entry: attempt.entry };
+        let ticket = Ticket { slot: 0, stream, entry: attempt.entry };
         let (attempt, handler) = (Some(attempt), Some(handler));
-        slot.insert(Lease { ticket, give_up_at: now + longest, renewed: now, attempt, handler });
-        ticket
+        self.add(Lease { ticket, give_up_at: now + longest, renewed: now, attempt, handler })
     }
 
     /// Ends an attempt that no handler will see.
     pub(super) fn end_unstarted(&self, stream: usize, entry: EntryId, ending: Ending) {
-        let (mut state, now) = (self.state.lock(), Instant::now());
-        let slot = state.held.vacant_entry();
-        let ticket = Ticket { slot: slot.key(), stream, entry };
-        slot.insert(Lease {
-            ticket,
-            give_up_at: now + UNSTARTED_LIMIT,
-            renewed: now,
-            attempt: None,
-            handler: None,
-        });
-        state.to_record.push((ticket, ending));
+        let (ticket, now) = (Ticket { slot: 0, stream, entry }, Instant::now());
+        let give_up_at = now + UNSTARTED_LIMIT;
+        let ticket =
+            self.add(Lease { ticket, give_up_at, renewed: now, attempt: None, handler: None });
+        self.state.lock().to_record.push((ticket, ending));
         self.to_record.notify_one();
+    }
+
+    /// Returns its ticket, with the slot filled in.
+    fn add(&self, mut lease: Lease) -> Ticket {
+        let mut state = self.state.lock();
+        if state.held.is_empty() {
+            self.filled.notify_one();
+        }
+        let slot = state.held.vacant_entry();
+        lease.ticket.slot = slot.key();
+        slot.insert(lease).ticket
     }
 
     pub(super) fn attempt(&self, ticket: Ticket) -> Option<Arc<Attempt>> {
@@ -251,6 +254,13 @@ impl Leases {
 
     pub(super) fn entries(&self) -> HashSet<EntryId> {
         self.state.lock().held.iter().map(|(_, lease)| lease.ticket.entry).collect()
+    }
+
+    /// Returns once an entry is held, or has been since the last call.
+    pub(super) async fn rest_while_empty(&self) {
+        if self.state.lock().held.is_empty() {
+            self.filled.notified().await;
+        }
     }
 
     pub(super) async fn until_empty(&self) {

@@ -11,7 +11,7 @@ use sqlx::types::Json;
 use sqlx::{Connection, PgConnection};
 
 use super::child::Pair;
-use super::load::{Load, MOST_JOBS, Noop};
+use super::load::{Load, MOST_JOBS};
 use super::role::WorkerSpec;
 use super::scratch::Scratch;
 use super::{print, progress_bar, rate, two_places};
@@ -89,7 +89,7 @@ pub(super) async fn run(
     // Untimed, since a connection's first statements fill its caches.
     for (connection, i) in connections.iter_mut().zip(load.queues..) {
         for is_job in [false, true] {
-            commit_one(scratch, connection, queue(i), load.payload(i, 0), is_job).await?;
+            commit_one(scratch, connection, queue(i), (load, i), is_job).await?;
         }
     }
     let first = load.queues + u64::from(producers);
@@ -98,7 +98,7 @@ pub(super) async fn run(
         let produce = async |connection: &mut PgConnection| {
             while start.elapsed() < TURN {
                 let i = first + total.commits.fetch_add(1, Relaxed);
-                commit_one(scratch, connection, queue(i), load.payload(i, 0), is_job).await?;
+                commit_one(scratch, connection, queue(i), (load, i), is_job).await?;
             }
             anyhow::Ok(())
         };
@@ -128,15 +128,15 @@ async fn commit_one(
     scratch: &Scratch,
     connection: &mut PgConnection,
     queue: String,
-    job: Noop,
+    (load, i): (Load, u64),
     is_job: bool,
 ) -> Result<()> {
     let mut tx = connection.begin().await?;
     if is_job {
-        scratch.client().enqueue(&mut tx, job).queue(queue).await?;
+        scratch.client().enqueue(&mut tx, load.job(i, 0)).queue(queue).await?;
     } else {
-        let insert = sqlx::query(scratch.sql(PLAIN_INSERT)).bind(queue).bind(Json(job));
-        insert.fetch_one(&mut *tx).await?;
+        let insert = sqlx::query(scratch.sql(PLAIN_INSERT)).bind(queue);
+        insert.bind(Json(load.payload(i, 0))).fetch_one(&mut *tx).await?;
     }
     Ok(tx.commit().await?)
 }

@@ -45,11 +45,11 @@ impl Waiting {
             ),
             Cause::Key => (
                 "SELECT forebay.enqueue('waiting', queue => $1, order_key => 'held', run_at => now() + '7 days')",
-                "INSERT INTO forebay.staged_jobs (queue, kind, payload_bytes, order_key) SELECT $1, 'waiting', 2, 'held'",
+                "INSERT INTO forebay.staged_jobs (queue, kind, payload_bytes, laned, order_key) SELECT $1, 'waiting', 2, false, 'held'",
             ),
             Cause::Pause => (
                 "SELECT forebay.pause($1, 'held')",
-                "INSERT INTO forebay.staged_jobs (queue, kind, payload_bytes, tenant) SELECT $1, 'waiting', 2, 'held'",
+                "INSERT INTO forebay.staged_jobs (queue, kind, payload_bytes, laned, tenant) SELECT $1, 'waiting', 2, true, 'held'",
             ),
         };
         sqlx::query(scratch.sql(first)).bind(load.queue(0)).execute(&scratch.pool).await?;

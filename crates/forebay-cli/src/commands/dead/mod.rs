@@ -41,10 +41,10 @@ struct Filter {
     #[arg(long)]
     group: Option<String>,
     /// Only jobs that died at least this long ago, such as 30d
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     older_than: Option<Duration>,
     /// Only jobs that died at most this long ago
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     newer_than: Option<Duration>,
 }
 

@@ -27,7 +27,7 @@ const NEED_THE_SCHEMA: &[&str] = &["grants", "leader", "delivery", "workers", "b
 pub(crate) struct Args {
     /// Name the transactions that have been open for longer than this
     #[arg(long, value_name = "DURATION", default_value = "5m")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = crate::duration::parse)]
     old_after: Duration,
     #[command(flatten)]
     format: Format,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::Findings;
 use super::report::{Finding, or_ok, some_of};
 use super::session::Session;
-use crate::output::{self, count};
+use crate::output::count;
 
 /// Each takes a few round trips.
 const MOST_QUEUES: usize = 1000;
@@ -96,7 +96,7 @@ pub(super) async fn workers(
         }
     }
     if !unserved.is_empty() {
-        let silence = output::duration(Holder::SILENCE);
+        let silence = crate::duration::text(Holder::SILENCE);
         findings.push(Finding::fault(
             format!("no worker has been heard of for {silence} on {}", some_of(&unserved)),
             "start one, as in `forebay work --queue QUEUE -- PROGRAM`; if one is running, compare \

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::Findings;
 use super::report::{Finding, or_ok};
 use super::session::Session;
-use crate::output::{self, count};
+use crate::output::count;
 
 const MOST_NAMED: usize = 10;
 /// One whose age in time is not known is old once this many transactions have begun after it.
@@ -44,7 +44,7 @@ pub(super) async fn check(session: &mut Session, old_after: Duration) -> Finding
     }
     let hidden =
         rest.iter().filter(|holder| holder.sort == Sort::Session && holder.seconds.is_none());
-    let mut summary = format!("none has been open for {}", output::duration(old_after));
+    let mut summary = format!("none has been open for {}", crate::duration::text(old_after));
     if let hidden @ 1.. = hidden.count() as u64 {
         let sessions = count(hidden, "session");
         summary += &format!(", leaving aside {sessions} of unknown age (see pg_read_all_stats)");
@@ -64,7 +64,7 @@ impl Holder {
         let Self { name, application, .. } = self;
         let role = self.role.as_deref().unwrap_or_default();
         let age = match self.seconds {
-            Some(seconds) => output::duration(Duration::from_secs(seconds as u64)),
+            Some(seconds) => crate::duration::text(Duration::from_secs(seconds as u64)),
             None => count(self.behind, "transaction"),
         };
         let (who, remedy) = match self.sort {

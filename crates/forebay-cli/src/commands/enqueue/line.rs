@@ -151,7 +151,7 @@ fn seconds(key: &str, json: &RawValue) -> Result<f64> {
     let wanted = r#"a duration with a unit, such as "30s" or "2 hours""#;
     let text: String = read(key, json, wanted)?;
     let span =
-        humantime::parse_duration(text.trim()).map_err(|_| anyhow!("{key} must be {wanted}"))?;
+        crate::duration::parse(text.trim()).map_err(|_| anyhow!("{key} must be {wanted}"))?;
     ensure!(span.as_secs_f64() <= LONGEST_SPAN, "{key} must be at most 100 years");
     Ok(span.as_secs_f64())
 }

@@ -49,13 +49,13 @@ pub(crate) struct Args {
     #[command(flatten)]
     template: Template,
     /// Run it no sooner than this long from now, such as 90s or 2h
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     delay: Option<Duration>,
     /// Run it no sooner than this, such as 2030-01-31T09:00:00+01:00
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "delay")]
     run_at: Option<SystemTime>,
     /// Start no attempt later than this long from now; the job is then dead
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     expires_in: Option<Duration>,
     /// Start no attempt after this time
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "expires_in")]
@@ -64,14 +64,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "KEY")]
     unique_key: Option<String>,
     /// Hold the unique key for this long after the job ends, too
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     #[arg(requires = "unique_key")]
     unique_for: Option<Duration>,
     /// Hold the unique key only while the job waits; a twin replaces its payload and time
     #[arg(long, requires = "unique_key", conflicts_with = "unique_for")]
     debounce: bool,
     /// Keep a record for `forebay job` until this long after it ends
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     track_for: Option<Duration>,
     /// Enqueue every job in a JSON Lines file, or none; - is standard input
     #[arg(long, conflicts_with_all = OF_ONE_JOB)]

@@ -28,14 +28,14 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self, ()> {
         let (attempts, per) = text.split_once('/').ok_or(())?;
         let one = if per.starts_with(char::is_alphabetic) { "1" } else { "" };
-        let per = humantime::parse_duration(&format!("{one}{per}")).map_err(drop)?;
+        let per = crate::duration::parse(&format!("{one}{per}")).map_err(drop)?;
         Ok(Self { attempts: attempts.parse().map_err(drop)?, per })
     }
 }
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.attempts, output::duration(self.per))
+        write!(f, "{}/{}", self.attempts, crate::duration::text(self.per))
     }
 }
 

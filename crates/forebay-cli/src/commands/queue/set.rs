@@ -23,7 +23,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "KEY", requires = "delivery")]
     list_key: Option<String>,
     /// How long a worker may be silent before its job is taken back: 1s to 24h, at first 30s
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     lease: Option<Duration>,
     /// The most jobs in flight, or in its list: 1 to 1000000, at first 20000
     #[arg(long, value_name = "JOBS")]
@@ -75,7 +75,7 @@ impl<'a> Stored<'a> {
         let row = [
             self.queue.into(),
             self.list_key.map_or(self.delivery.clone(), |key| format!("{} {key}", self.delivery)),
-            output::duration(Duration::from_secs_f64(self.lease_seconds)),
+            crate::duration::text(Duration::from_secs_f64(self.lease_seconds)),
             self.window.to_string(),
             ByteSize(self.window_bytes).to_string(),
             self.dead_blocks_key.to_string(),

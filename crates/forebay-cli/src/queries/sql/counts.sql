@@ -51,7 +51,7 @@ LEFT JOIN in_flight USING (queue) LEFT JOIN forebay.queues AS settings USING (qu
 LEFT JOIN forebay.completed_counts AS completed USING (queue)
 LEFT JOIN (
     SELECT queue, bool_or(tenant = '') AS paused, count(*) FILTER (WHERE tenant <> '') AS paused_tenants
-    FROM forebay.flow_rules WHERE paused GROUP BY queue
+    FROM forebay.flow_overrides WHERE paused GROUP BY queue
 ) AS rules USING (queue),
 LATERAL (
     SELECT count(*) FILTER (WHERE run_at <= now()) AS due, count(*) FILTER (WHERE run_at > now()) AS later,

@@ -3,4 +3,3 @@ SELECT seq, id, kind, attempt, max_attempts, CASE WHEN options ? 'private' THEN 
     headers::text, options::text, run_at
 FROM unnest($1, $2) AS run (first, last),
 LATERAL (SELECT * FROM forebay.in_flight_jobs WHERE seq BETWEEN run.first AND run.last OFFSET 0) AS job
-ORDER BY seq

@@ -14,10 +14,10 @@ WITH step AS MATERIALIZED (
     RETURNING entry.*, step.ticks
 ), staged AS (
     INSERT INTO forebay.staged_jobs
-        (queue, kind, payload, payload_bytes, max_attempts, priority, tenant, order_key, options, headers)
+        (queue, kind, payload, payload_bytes, max_attempts, priority, tenant, order_key, options, laned, headers)
     SELECT queue, kind, payload, octet_length(payload::text), max_attempts, priority, tenant, order_key, options,
-           coalesce(headers, '{}') || jsonb_build_object('schedule', name,
-               'tick', forebay.time_text(to_timestamp(tick)))
+           priority <> 0 OR tenant <> '',
+           coalesce(headers, '{}') || jsonb_build_object('schedule', name, 'tick', forebay.time_text(to_timestamp(tick)))
     FROM moved, unnest(ticks) AS tick
 )
 SELECT count(*) FROM moved

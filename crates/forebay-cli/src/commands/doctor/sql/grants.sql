@@ -23,7 +23,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE
 GRANT SELECT, INSERT ON forebay.dead_jobs, forebay.completions TO forebay_enqueuer;
 GRANT SELECT, INSERT, UPDATE ON forebay.streams, forebay.rate_marks TO forebay_enqueuer;
 GRANT SELECT, UPDATE ON forebay.cancellations, forebay.cron_entries TO forebay_enqueuer;
-GRANT SELECT ON forebay.queues, forebay.queue_overrides, forebay.flow_rules, forebay.kind_options,
+GRANT SELECT ON forebay.queues, forebay.queue_overrides, forebay.flow_overrides, forebay.kind_options,
     forebay.completed_counts, forebay.lease_workers TO forebay_enqueuer;
 GRANT SELECT, UPDATE ON SEQUENCE forebay.entry_seq TO forebay_enqueuer;
 GRANT EXECUTE ON FUNCTION forebay.end_attempts, forebay.conclude, forebay.prune TO forebay_enqueuer;
