@@ -4,15 +4,22 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo, SpanRound, Unit};
 
+/// In seconds. No delay or age is longer.
+pub(crate) const CENTURY: f64 = 3_155_760_000.0;
+
 /// Months and years are refused, since they have no one length.
 pub(crate) fn parse(text: &str) -> Result<Duration, &'static str> {
+    // jiff would take 1,800s for 1.8 s.
+    if text.split(',').skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+        return Err("write the number without a comma");
+    }
     let span: Option<Span> = match text.trim() {
         "0" => Some(Span::new()),
         text => text.parse().ok(),
     };
     span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
         .and_then(|span| span.try_into().ok())
-        .ok_or("write a number and a unit, such as 500ms, 30s, 5m, 2h, 7d or 2w")
+        .ok_or("write a number and a unit, such as 500ms, 1.5s, 5m or 2h, or whole days or weeks: 7d, 2w")
 }
 
 /// Such as `1m 30s`.
@@ -48,8 +55,10 @@ mod tests {
     }
 
     #[test]
-    fn what_has_no_one_length_is_refused() {
-        for given in ["", "30", "-5s", "5s ago", "1M", "1 month", "1y", "soon", "1e99s"] {
+    fn what_has_no_one_meaning_is_refused() {
+        for given in
+            ["", "30", "-5s", "5s ago", "1M", "1 month", "1y", "soon", "1e99s", "1,800s", "1.5d"]
+        {
             assert!(parse(given).is_err(), "{given}");
         }
     }

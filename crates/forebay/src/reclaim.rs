@@ -8,6 +8,9 @@ use tokio::time::Instant;
 /// The error of an attempt that is taken back.
 pub(crate) const EXPIRED: &str = "lease expired: the worker stopped, or lost its link";
 
+/// A worker counts as present for this long. An idle one of Forebay's own is heard of more often.
+pub(crate) const SILENCE: Duration = Duration::from_secs(15);
+
 /// Longer than a live worker needs to notice a dead link, reconnect and renew.
 const GRACE: Duration = Duration::from_secs(5);
 /// A longer gap between looks means that Redis, or this process, stood still.

@@ -12,8 +12,6 @@ pub(crate) const STATES: [&str; 6] =
 
 const LONGEST_TEXT: usize = 16 << 10;
 const MOST_IDS: usize = 100_000;
-/// A century. Much more is a time that Postgres cannot hold.
-const GREATEST_AGE: f64 = 3_155_760_000.0;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -75,7 +73,7 @@ impl DeadFilter {
         bind(&mut arguments, checked("error", &self.error)?)?;
         bind(&mut arguments, checked("group", &self.group)?)?;
         for age in [self.older_than_seconds, self.newer_than_seconds] {
-            if age.is_some_and(|age| !(0.0..=GREATEST_AGE).contains(&age)) {
+            if age.is_some_and(|age| !(0.0..=crate::duration::CENTURY).contains(&age)) {
                 return Err(Error::Invalid("an age must be from 0 to 100 years".into()));
             }
             bind(&mut arguments, age)?;

@@ -83,7 +83,8 @@ impl Term {
         let (firsts, lasts) = queue.ledger.runs();
         let look =
             session.query(include_str!("sql/look.sql")).bind(&*queue.name).bind(firsts).bind(lasts);
-        let row = session.row(look.bind(horizon.max(queue.keep_from() - 1))).await?;
+        let look = look.bind(horizon.max(queue.keep_from() - 1)).bind(crate::reclaim::SILENCE);
+        let row = session.row(look).await?;
         let delivered = row.try_get::<Option<i64>, _>("first_offer")?.map_or(last, |seq| seq - 1);
         let mut pending = row.try_get::<Option<Vec<i64>>, _>("pending")?.unwrap_or_default();
         pending.sort_unstable();

@@ -16,7 +16,7 @@ use crate::stream::Batch;
 /// Of more than this many jobs, only one in so many says when it became due. That field would be a
 /// tenth of what each costs Redis.
 const SAMPLED: (usize, u8) = (256, 16);
-/// The most jobs in one script, during which Redis serves nobody else.
+/// The most jobs in one append to a stream, during which Redis serves nobody else.
 const PIECE_JOBS: usize = 1000;
 
 pub(super) struct Parcel {

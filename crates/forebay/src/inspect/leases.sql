@@ -1,4 +1,5 @@
 -- The workers of the queue $1 with the jobs that each holds, and a row with no name for those on offer.
+-- One that holds none counts for the time $2 after it was seen.
 SELECT name, coalesce(jobs, 0) AS jobs,
        extract(epoch FROM now() - greatest(seen_at, until - (SELECT lease FROM forebay.queues WHERE queue = $1)))::float8 AS idle
 FROM (
@@ -6,6 +7,6 @@ FROM (
     WHERE queue = $1 AND holder IS DISTINCT FROM '' GROUP BY holder
 ) AS held
 FULL JOIN (
-    SELECT name, seen_at FROM forebay.lease_workers WHERE $1 = ANY (queues) AND seen_at > now() - interval '15 seconds'
+    SELECT name, seen_at FROM forebay.lease_workers WHERE $1 = ANY (queues) AND seen_at > now() - $2
 ) AS seen USING (name)
 ORDER BY name

@@ -88,7 +88,8 @@ impl Inspector {
 
     async fn leases(&self, connection: &mut PgConnection, queue: &str) -> Result<Transit> {
         let mut transit = Transit::default();
-        for row in self.query(include_str!("leases.sql")).bind(queue).fetch_all(connection).await? {
+        let leases = self.query(include_str!("leases.sql")).bind(queue).bind(Holder::SILENCE);
+        for row in leases.fetch_all(connection).await? {
             let jobs = row.try_get::<i64, _>("jobs")?.unsigned_abs();
             match row.try_get("name")? {
                 None => transit.undelivered = jobs,
@@ -145,7 +146,7 @@ impl Inspector {
 
 impl Holder {
     /// An idle worker of Forebay's own is heard of more often than this.
-    pub const SILENCE: Duration = Duration::from_secs(15);
+    pub const SILENCE: Duration = crate::reclaim::SILENCE;
 
     /// Whether it still serves a queue that has this lease. A plain consumer may be silent for as
     /// long as its job's lease lasts.

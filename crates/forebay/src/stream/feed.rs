@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::{Batch, Stream, script};
 use crate::entry::EntryId;
 use crate::error::Result;
+use crate::reclaim::SILENCE;
 use crate::redis::{Redis, Reply, Script, number};
 
 // Only Append is refused by a full server. The rest must run, since they are how it empties.
@@ -109,7 +110,12 @@ impl Stream {
         lease: Duration,
         horizon: i64,
     ) -> Result<Checked<Look>> {
-        let args = vec![number(epoch), number(lease.as_millis()), number(horizon)];
+        let args = vec![
+            number(epoch),
+            number(lease.as_millis()),
+            number(horizon),
+            number(SILENCE.as_millis()),
+        ];
         self.checked(redis, &LOOK, args, |reply| {
             let [last, first, delivered, through, pending, stale, workers] = reply.first()?;
             Ok(Look {

@@ -22,7 +22,7 @@ use crate::source::Seen;
 const BLOCK: Duration = Duration::from_millis(500);
 /// Each wait costs Redis time for every queue, so an idle worker waits this long for each, up to
 /// the second. It is also how late a dead link may be noticed.
-const IDLE_BLOCK: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(5));
+const IDLE_BLOCK: (Duration, Duration) = (Duration::from_millis(25), Duration::from_millis(2500));
 /// How often quiet queues are checked while others are busy.
 const PEEK_EVERY: Duration = Duration::from_millis(50);
 /// The longest wait between checks for a stream that does not exist yet.

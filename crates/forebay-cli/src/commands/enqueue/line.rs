@@ -9,9 +9,6 @@ use serde_json::{Map, Value};
 
 use crate::{output, text};
 
-/// In seconds: a century.
-const LONGEST_SPAN: f64 = 3_155_760_000.0;
-
 #[derive(Clone, Copy)]
 enum Form {
     Text,
@@ -150,9 +147,8 @@ fn whole(key: &str, json: &RawValue) -> Result<i32> {
 fn seconds(key: &str, json: &RawValue) -> Result<f64> {
     let wanted = r#"a duration with a unit, such as "30s" or "2 hours""#;
     let text: String = read(key, json, wanted)?;
-    let span =
-        crate::duration::parse(text.trim()).map_err(|_| anyhow!("{key} must be {wanted}"))?;
-    ensure!(span.as_secs_f64() <= LONGEST_SPAN, "{key} must be at most 100 years");
+    let span = crate::duration::parse(&text).map_err(|_| anyhow!("{key} must be {wanted}"))?;
+    ensure!(span.as_secs_f64() <= crate::duration::CENTURY, "{key} must be at most 100 years");
     Ok(span.as_secs_f64())
 }
 

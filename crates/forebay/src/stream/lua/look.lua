@@ -1,5 +1,5 @@
 -- Reports what is acknowledged. It also publishes the lease, and drops consumers that are gone.
--- ARGV: epoch, lease in milliseconds, horizon.
+-- ARGV: epoch, lease in milliseconds, horizon, the milliseconds for which a silent worker counts.
 -- Answers {'ok', {last, first, delivered, through, pending, stale, workers}}; see `Look`. Safe to repeat.
 local MOST_PENDING = 50000
 local lease = tonumber(ARGV[2])
@@ -11,7 +11,7 @@ for _, consumer in ipairs(state.consumers) do
   if consumer.name == marker(epoch) then
   elseif consumer.pending == 0 and consumer.idle > 2 * lease then
     redis.call('XGROUP', 'DELCONSUMER', stream, GROUP, consumer.name)
-  elseif consumer.name ~= RECLAIMER and consumer.idle < math.max(lease, 15000) then
+  elseif consumer.name ~= RECLAIMER and consumer.idle < math.max(lease, tonumber(ARGV[4])) then
     workers = workers + 1
   end
 end
