@@ -129,7 +129,8 @@ BEGIN
             WITH ORDINALITY AS ask (epoch, seq, ending, message, delay, n)
     ), taken AS (
         DELETE FROM forebay.in_flight_jobs AS job USING asked
-        WHERE asked.ours AND job.seq = asked.seq
+        -- With `=`, a plan that was made while the table was small would read all of it.
+        WHERE asked.ours AND job.seq BETWEEN asked.seq AND asked.seq
         RETURNING job.*, asked.ending, asked.message, asked.delay, asked.n,
             -- The last error is marked for as long as every attempt since has met an unknown kind.
             CASE WHEN asked.ending = 'unknown_kind' AND job.errors -> -1 -> 'waiting' = 'true'
@@ -180,7 +181,7 @@ BEGIN
     FROM judged
     UNION ALL
     SELECT n, 'locked' FROM asked WHERE NOT ours AND EXISTS (
-        SELECT FROM forebay.in_flight_jobs AS job WHERE job.seq = asked.seq AND job.epoch = asked.epoch
+        SELECT FROM forebay.in_flight_jobs AS job WHERE job.seq = asked.seq AND job.epoch = asked.epoch OFFSET 0
     );
 END $$;
 

@@ -24,6 +24,14 @@ CREATE TABLE forebay.lease_workers (
     seen_at timestamptz NOT NULL
 );
 
+-- Internal: these leases' keys, to join to by ANY and BETWEEN. With `=`, a plan that was made while
+-- the table was small would read all of the queue's leases at every call.
+CREATE FUNCTION forebay.lease_keys(of_queue text, seqs bigint[]) RETURNS TABLE (queue text[], seq bigint, n bigint)
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT ARRAY[queue], seq, n
+    FROM unnest(array_fill(of_queue, ARRAY[cardinality(seqs)]), seqs) WITH ORDINALITY AS key (queue, seq, n)
+$$;
+
 -- Internal: for each of these queues, its delivery, and the first seq on offer after the given one.
 CREATE FUNCTION forebay.find_offers(worker text, queues text[], afters bigint[])
 RETURNS TABLE (delivery text, first bigint) LANGUAGE plpgsql SECURITY DEFINER
@@ -69,7 +77,7 @@ BEGIN
     )
     SELECT taken.seq, id, kind::text, attempt, max_attempts, CASE WHEN options ? 'private' THEN 'null' ELSE payload::text END,
            headers::text, options::text, run_at, taken.epoch, (timeouts -> kind)::float8
-    FROM taken LEFT JOIN forebay.in_flight_jobs AS job ON job.seq = taken.seq;
+    FROM taken LEFT JOIN LATERAL (SELECT * FROM forebay.in_flight_jobs WHERE seq = taken.seq OFFSET 0) AS job ON true;
 END $$;
 
 -- Internal: the leases of a queue that a worker holds.
@@ -94,8 +102,10 @@ BEGIN
     -- A locked one is being acknowledged, reclaimed or told of a cancellation.
     UPDATE forebay.leases SET until = clock_timestamp() + make_interval(secs => lease_seconds)
     WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM forebay.leases WHERE queue = from_queue AND seq = ANY (seqs) AND holder = worker
-        FOR UPDATE SKIP LOCKED));
+        SELECT lease.ctid FROM unnest(seqs) AS ask (seq), LATERAL (
+            SELECT ctid FROM forebay.leases WHERE queue = from_queue AND seq = ask.seq AND holder = worker
+            FOR UPDATE SKIP LOCKED
+        ) AS lease));
     lost := ARRAY(
         SELECT n - 1 FROM unnest(epochs, seqs) WITH ORDINALITY AS ask (epoch, seq, n)
         WHERE (SELECT holder = worker AND epoch = ask.epoch FROM forebay.leases
@@ -112,7 +122,8 @@ AS $$
 DECLARE
     ended bigint;
 BEGIN
-    DELETE FROM forebay.leases WHERE queue = from_queue AND seq = ANY (seqs) AND epoch = of_epoch AND holder <> '';
+    DELETE FROM forebay.leases AS lease USING forebay.lease_keys(from_queue, seqs) AS key
+    WHERE lease.queue = ANY (key.queue) AND lease.seq BETWEEN key.seq AND key.seq AND epoch = of_epoch AND holder <> '';
     GET DIAGNOSTICS ended = ROW_COUNT;
     RETURN ended;
 END $$;
@@ -134,7 +145,8 @@ BEGIN
     INTO locked, failed
     FROM forebay.end_attempts(epochs, seqs, array_fill(text 'retry', ARRAY[cardinality(seqs)]),
                               array_fill(error, ARRAY[cardinality(seqs)]), '{}');
-    DELETE FROM forebay.leases WHERE queue = from_queue AND seq = ANY (seqs) AND seq <> ALL (coalesce(locked, '{}'));
+    DELETE FROM forebay.leases AS lease USING forebay.lease_keys(from_queue, seqs) AS key
+    WHERE lease.queue = ANY (key.queue) AND lease.seq BETWEEN key.seq AND key.seq AND key.seq <> ALL (coalesce(locked, '{}'));
     RETURN failed;
 END $$;
 

@@ -18,6 +18,7 @@ mod mending;
 mod migrations;
 mod mistakes;
 mod outcomes;
+mod plans;
 mod producers;
 mod reclaiming;
 mod scale;

@@ -2,4 +2,4 @@
 -- knows only those of jobs in flight, so it would never come across them.
 DELETE FROM forebay.leases AS lease
 WHERE queue = $1 AND (until > now()) IS NOT TRUE
-  AND NOT EXISTS (SELECT FROM forebay.in_flight_jobs WHERE seq = lease.seq)
+  AND NOT EXISTS (SELECT FROM forebay.in_flight_jobs WHERE seq = lease.seq OFFSET 0)

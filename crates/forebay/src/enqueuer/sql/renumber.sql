@@ -5,7 +5,8 @@ WITH free AS MATERIALIZED (
     LATERAL (SELECT FROM forebay.in_flight_jobs WHERE seq = old.seq AND NOT cancelled FOR UPDATE SKIP LOCKED) AS job
 ), renumbered AS (
     UPDATE forebay.in_flight_jobs AS job SET epoch = $2, seq = $3 + free.n, recall_at = forebay.deadline(options)
-    FROM free WHERE job.seq = free.seq
+    -- With `=`, a plan that was made while the table was small would read all of it.
+    FROM free WHERE job.seq BETWEEN free.seq AND free.seq
     RETURNING job.seq
 )
 SELECT ARRAY(SELECT seq FROM renumbered), setval('forebay.entry_seq', $3 + cardinality($1))
