@@ -98,22 +98,30 @@ tar -c --exclude ./.git --exclude ./.forebay --exclude target --exclude node_mod
 cd "$work/tree"
 export CARGO_TARGET_DIR=$work/target
 
+# A short run strikes each fault once, and that may hit only jobs that have already run. So a
+# guard gets three seeds.
+is_caught() {
+    local try
+    for try in "$seed" $((seed + 1)) $((seed + 2)); do
+        # A failing run keeps its logs, and here they should go with the rest.
+        mkdir -p "$work/logs"
+        if ! CHAOS_LOGS=$work/logs "$CARGO_TARGET_DIR/debug/chaos" short "$try" >"$work/report"; then
+            grep -A1 "^VIOLATION $rule:" "$work/report" && return
+        fi
+        echo "Not reported with seed $try."
+    done
+    return 1
+}
+
 for guard in "${guards[@]}"; do
     echo "Without the guard $guard:"
     "without_$guard"
     build || fail "the code does not compile without $guard; mend its edit in $0"
-    # A failing run keeps its logs, and here they should go with the rest.
-    mkdir -p "$work/logs"
-    if CHAOS_LOGS=$work/logs "$CARGO_TARGET_DIR/debug/chaos" short "$seed" >"$work/report"; then
-        verdict=passed
-    else
-        verdict=failed
-    fi
-    if [[ $verdict == passed ]] || ! grep -A1 "^VIOLATION $rule:" "$work/report"; then
+    if ! is_caught; then
         cat "$work/report"
-        fail "the run $verdict, and its audit did not report \"$rule\" without $guard (seed $seed)"
+        fail "no run's audit reported \"$rule\" without $guard"
     fi
     for file in "${edited[@]}"; do cp "$root/$file" "$file"; done
     edited=()
 done
-echo "The audit caught the loss of each guard: ${guards[*]} (seed $seed)."
+echo "The audit caught the loss of each guard: ${guards[*]} (from seed $seed)."
