@@ -98,7 +98,7 @@ tar -c --exclude ./.git --exclude ./.forebay --exclude target --exclude node_mod
 cd "$work/tree"
 export CARGO_TARGET_DIR=$work/target
 
-# A short run strikes each fault once, and that may hit only jobs that have already run. So a
+# A short run strikes each fault once, and a seed does not fix how processes interleave. So a
 # guard gets three seeds.
 is_caught() {
     local try

@@ -64,10 +64,10 @@ impl Parcel {
         let mut end = 0;
         for piece in self.jobs.chunks(PIECE_JOBS) {
             end += piece.iter().map(|job| job.bytes.len()).sum::<usize>();
-            self.batch.cuts.extend(piece.last().map(|job| (job.seq, end)));
+            self.batch.ends.extend(piece.last().map(|job| (job.seq, end)));
         }
-        if let Some((last, _)) = self.batch.cuts.pop() {
-            self.batch.last = last;
+        if let Some(last) = self.jobs.last() {
+            self.batch.last = last.seq;
             queue.feed.send(self.batch);
         }
         self.jobs

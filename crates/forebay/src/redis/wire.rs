@@ -53,6 +53,8 @@ impl Decoder for Answers {
     fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Answer>> {
         while let Some((kind, line)) = first_line(input)? {
             let head = line.len() + 3;
+            // What is left of the item in the input, once it is made.
+            let mut rest = head;
             let item = match (kind, line) {
                 (b'$' | b'*', b"-1") => Reply::Nil,
                 (b':', _) => Reply::Integer(integer(line)?),
@@ -76,11 +78,12 @@ impl Decoder for Answers {
                         Some(b"\r\n") => input.advance(head),
                         Some(_) => return Err(not_redis()),
                     }
+                    rest = 2;
                     Reply::Bytes(input.split_to(length).freeze())
                 }
                 _ => return Err(not_redis()),
             };
-            input.advance(if kind == b'$' && !matches!(item, Reply::Nil) { 2 } else { head });
+            input.advance(rest);
             if let Some(reply) = self.add(item) {
                 return Ok(Some(self.error.take().map_or(Ok(reply), Err)));
             }

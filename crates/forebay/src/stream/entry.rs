@@ -59,14 +59,14 @@ pub(crate) struct Batch {
     pub(crate) after: i64,
     /// The seq at which it will end.
     pub(crate) last: i64,
-    /// Where it may be cut into several calls: after these seqs, and so many bytes.
-    pub(crate) cuts: Vec<(i64, usize)>,
+    /// Where each of its pieces ends: at this seq, and after so many bytes.
+    pub(crate) ends: Vec<(i64, usize)>,
     packed: Vec<u8>,
 }
 
 impl Batch {
     pub(crate) fn new(after: i64) -> Self {
-        Self { after, last: after, cuts: Vec::new(), packed: Vec::new() }
+        Self { after, last: after, ends: Vec::new(), packed: Vec::new() }
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -119,7 +119,7 @@ impl Batch {
     /// The seq before each piece, its last one, and its bytes.
     pub(super) fn into_pieces(self) -> impl Iterator<Item = (i64, i64, Bytes)> {
         let (packed, mut start) = (Bytes::from(self.packed), (self.after, 0));
-        self.cuts.into_iter().chain([(self.last, packed.len())]).map(move |(last, end)| {
+        self.ends.into_iter().map(move |(last, end)| {
             let (after, from) = std::mem::replace(&mut start, (last, end));
             (after, last, packed.slice(from..end))
         })

@@ -22,7 +22,7 @@ const QUIET_WAITS: u32 = 8;
 const RECLAIM_EVERY: Duration = Duration::from_secs(1);
 /// In rounds of reclaiming.
 const CHECK_IN_EVERY: u64 = 10;
-/// Streams with nothing pending are looked at once in a round for each this many of them.
+/// Each this many streams put one more round between the looks at those with nothing pending.
 const QUIET_STREAMS: usize = 20;
 const PAGE: usize = 1000;
 
@@ -104,8 +104,7 @@ impl Streams {
         // Often at first, when its streams may be only just being made.
         let checks_in = round < 3 || round.is_multiple_of(CHECK_IN_EVERY);
         let quiet_every = self.streams.len().div_ceil(QUIET_STREAMS) as u64;
-        let asks_all =
-            checks_in || (quiet_every < CHECK_IN_EVERY && round.is_multiple_of(quiet_every));
+        let asks_all = checks_in || round.is_multiple_of(quiet_every.min(CHECK_IN_EVERY));
         // Always one, since any answer shows that Redis was there for workers to renew.
         let is_asked = |&place: &usize| asks_all || place == 0 || !watches[place].is_quiet;
         let asked: Vec<_> = (0..self.streams.len()).filter(is_asked).collect();

@@ -20,8 +20,8 @@ use crate::source::Seen;
 
 /// A read is never abandoned, since it may be delivering. So this also bounds shutdown.
 const BLOCK: Duration = Duration::from_millis(500);
-/// Each wait costs Redis time for every queue, so an idle worker waits this long for each, up to
-/// the second. It is also how late a dead link may be noticed.
+/// Each wait costs Redis time for every queue, so an idle worker waits longer: so much for each
+/// queue, and at most so much, which is also how late a dead link may be noticed.
 const IDLE_BLOCK: (Duration, Duration) = (Duration::from_millis(25), Duration::from_millis(2500));
 /// How often quiet queues are checked while others are busy.
 const PEEK_EVERY: Duration = Duration::from_millis(50);

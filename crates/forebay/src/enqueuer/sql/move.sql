@@ -22,6 +22,6 @@ SELECT $4[n], $3[n], id, queue, kind, payload, headers, max_attempts, priority, 
 FROM taken
 -- Recorded in a sequence, which leaves no dead row behind, so that no seq is given out twice.
 WHERE (SELECT setval('forebay.entry_seq', $5)) IS NOT NULL
--- The usual numbers are left NULL, which costs nothing to send.
+-- The usual numbers are left NULL, which costs nothing to send. `Fields::from_row` puts them back.
 RETURNING seq, id, kind, nullif(attempt, 1), nullif(max_attempts, 12),
     CASE WHEN options ? 'private' OR queue = ANY ($6) THEN 'null' ELSE payload::text END, headers::text, options::text, run_at
