@@ -12,6 +12,8 @@ use crate::limits::DEFAULT_MAX_ATTEMPTS;
 
 /// From 1970 to 2000, where Postgres counts from.
 const POSTGRES_EPOCH_MILLIS: i64 = 946_684_800_000;
+/// What Postgres sends before the text of a `jsonb`. That is cheaper for it than a cast.
+const JSONB_VERSION: char = '\u{1}';
 
 /// `EPOCH-SEQ`. It names one attempt, and is never used twice.
 ///
@@ -44,20 +46,26 @@ pub(crate) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// Reads the columns that follow the seq in `move.sql`.
+    /// Reads a row of `reload.sql`, or one that starts as it does.
     pub(crate) fn from_row(row: &'a PgRow) -> Result<Self> {
-        let options: Option<&str> = row.try_get_unchecked(7)?;
-        let number = |column: usize| row.try_get_unchecked::<Option<i32>, _>(column);
+        Self::from_columns(row.try_get_unchecked(1)?, row, 2)
+    }
+
+    /// Reads the columns that follow the id in such a row, the first of which is `at`.
+    pub(crate) fn from_columns(id: i64, row: &'a PgRow, at: usize) -> Result<Self> {
+        let text = |column| row.try_get_unchecked::<Option<&str>, _>(at + column);
+        let number = |column| row.try_get_unchecked::<Option<i32>, _>(at + column);
+        let payload: &str = row.try_get_unchecked(at + 3)?;
         Ok(Self {
-            id: row.try_get_unchecked(1)?,
-            kind: row.try_get_unchecked(2)?,
-            attempt: number(3)?.unwrap_or(1),
-            max_attempts: number(4)?.unwrap_or(DEFAULT_MAX_ATTEMPTS as i32),
-            payload: row.try_get_unchecked(5)?,
-            headers: row.try_get_unchecked(6)?,
-            terms: options.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
+            id,
+            kind: row.try_get_unchecked(at)?,
+            attempt: number(1)?.unwrap_or(1),
+            max_attempts: number(2)?.unwrap_or(DEFAULT_MAX_ATTEMPTS as i32),
+            payload: payload.strip_prefix(JSONB_VERSION).unwrap_or(payload),
+            headers: text(4)?,
+            terms: text(5)?.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
             // A timestamp as it is sent, since converting it would cost the server more.
-            run_at_ms: row.try_get_unchecked::<i64, _>(8)? / 1000 + POSTGRES_EPOCH_MILLIS,
+            run_at_ms: row.try_get_unchecked::<i64, _>(at + 6)? / 1000 + POSTGRES_EPOCH_MILLIS,
         })
     }
 }

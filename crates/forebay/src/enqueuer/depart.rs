@@ -6,10 +6,10 @@
 use sqlx::Row;
 
 use super::outlet::Outlet;
-use super::parcel::{Parcel, seq_of};
+use super::parcel::Parcel;
 use super::share::{Course, Share};
 use super::term::Term;
-use crate::entry::unix_millis;
+use crate::entry::{Fields, unix_millis};
 use crate::error::Result;
 use crate::session::LOCK_TIMEOUT;
 
@@ -72,17 +72,19 @@ impl Term {
         let query = session
             .query(include_str!("sql/move.sql"))
             .bind(tids)
-            .bind(ids)
+            .bind(&ids)
             .bind(epochs)
-            .bind(seqs)
+            .bind(&seqs)
             .bind(self.last_seq)
             .bind(offering);
         session
             .each(query, |row| {
-                let seq = seq_of(row)?;
+                let n = row.try_get_unchecked::<i32, _>(0)? as usize - 1;
+                let (seq, job) = (seqs[n], Fields::from_columns(ids[n], row, 1)?);
                 let index = parcels.partition_point(|&(last, ..)| last < seq);
                 let (_, place, parcel) = &mut parcels[index];
-                parcel.add(&self.queues[*place], row, &self.timeouts)
+                parcel.add(&self.queues[*place], seq, job, &self.timeouts);
+                Ok(())
             })
             .await?;
         tracing::trace!(target: "forebay::step", step = "moved");

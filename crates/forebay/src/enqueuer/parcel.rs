@@ -5,12 +5,8 @@
 
 use std::ops::Range;
 
-use sqlx::Row;
-use sqlx::postgres::PgRow;
-
 use super::queue::{Queue, Timeouts};
 use crate::entry::{EntryId, Fields, Sample};
-use crate::error::Result;
 use crate::stream::Batch;
 
 /// Of more than this many jobs, only one in so many says when it became due. That field would be a
@@ -32,10 +28,6 @@ pub(super) struct Packed {
     bytes: Range<usize>,
 }
 
-pub(super) fn seq_of(row: &PgRow) -> Result<i64> {
-    Ok(row.try_get_unchecked(0)?)
-}
-
 impl Parcel {
     /// For about this many jobs.
     pub(super) fn new(queue: &Queue, jobs: usize) -> Self {
@@ -43,16 +35,21 @@ impl Parcel {
         Self { sample_every, batch: Batch::new(queue.feed.tail()), jobs: Vec::with_capacity(jobs) }
     }
 
-    /// Rows have the columns of `move.sql`, and come in any order.
-    pub(super) fn add(&mut self, queue: &Queue, row: &PgRow, timeouts: &Timeouts) -> Result<()> {
-        let (seq, mut job, start) = (seq_of(row)?, Fields::from_row(row)?, self.batch.bytes());
+    /// Jobs may come in any order.
+    pub(super) fn add(
+        &mut self,
+        queue: &Queue,
+        seq: i64,
+        mut job: Fields<'_>,
+        timeouts: &Timeouts,
+    ) {
+        let start = self.batch.bytes();
         job.terms.timeout = job.terms.timeout.or_else(|| timeouts.get(job.kind).copied());
         let is_sample = self.jobs.len().is_multiple_of(self.sample_every.into());
         let sample =
             is_sample.then_some(Sample { run_at_ms: job.run_at_ms, jobs: self.sample_every });
         queue.outlet.pack(&mut self.batch, EntryId { epoch: queue.epoch, seq }, &job, sample);
         self.jobs.push(Packed { seq, run_at_ms: job.run_at_ms, bytes: start..self.batch.bytes() });
-        Ok(())
     }
 
     /// Queues the jobs for the outlet, and returns them in order.

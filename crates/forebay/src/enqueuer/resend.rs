@@ -14,6 +14,7 @@ use super::outlet::Outlet;
 use super::parcel::Parcel;
 use super::queue::{BATCH_JOBS, LOCKED_WAIT, Queue};
 use super::term::Term;
+use crate::entry::Fields;
 use crate::error::Result;
 
 /// The least time between a queue's resends, should something keep breaking its stream.
@@ -167,7 +168,12 @@ impl Term {
         let session = &mut self.lock.session;
         let reload = session.query(include_str!("sql/reload.sql")).bind(firsts).bind(lasts);
         let mut parcel = Parcel::new(queue, wanted.len());
-        session.each(reload, |row| parcel.add(queue, row, &self.timeouts)).await?;
+        session
+            .each(reload, |row| {
+                parcel.add(queue, row.try_get(0)?, Fields::from_row(row)?, &self.timeouts);
+                Ok(())
+            })
+            .await?;
 
         // A missing row's attempt has already ended.
         let sent = parcel.send(queue);

@@ -1,4 +1,4 @@
--- Moves exactly these staged rows into flight, and returns their entries' fields.
+-- Moves exactly these staged rows into flight, and returns each one's place in $2 and its entry's fields.
 -- $1 the rows' addresses; $2 their ids, ascending; $3 and $4 each id's epoch and seq; $5 the last seq;
 -- $6 those of their queues that deliver from Postgres, whose jobs go on offer at once.
 -- A row that is locked, or has changed since the scan, stays. A repeat moves nothing.
@@ -9,19 +9,23 @@ WITH taken AS (
       -- Locking writes to the row and the log, so it is done only where someone else has been.
       AND CASE WHEN job.xmax = 0 THEN true ELSE EXISTS (
           SELECT FROM forebay.staged_jobs WHERE ctid = job.ctid FOR UPDATE SKIP LOCKED) END
-    RETURNING width_bucket(id, $2) AS n, job.*
+    RETURNING id, run_at, enqueued_at, width_bucket(id, $2) AS n, max_attempts, priority, payload_bytes,
+        CASE WHEN attempt < 0 THEN 1 WHEN attempt < 2147483647 THEN attempt + 1 ELSE attempt END AS attempt,
+        queue, kind, payload, tenant, headers, order_key, options, errors
 ), offered AS (
     INSERT INTO forebay.leases (queue, seq, epoch)
     SELECT queue, $4[n], $3[n] FROM taken
     WHERE (SELECT count(pg_notify('forebay.offers', name)) > 0 FROM unnest($6) AS name) AND queue = ANY ($6)
+), moved AS (
+    INSERT INTO forebay.in_flight_jobs (seq, epoch, id, queue, kind, payload, headers, max_attempts, priority, tenant,
+        order_key, options, enqueued_at, payload_bytes, run_at, errors, attempt, recall_at)
+    SELECT $4[n], $3[n], id, queue, kind, payload, headers, max_attempts, priority, tenant,
+        order_key, options, enqueued_at, payload_bytes, run_at, errors, attempt, forebay.deadline(options)
+    FROM taken
+    -- Recorded in a sequence, which leaves no dead row behind, so that no seq is given out twice.
+    WHERE (SELECT setval('forebay.entry_seq', $5)) IS NOT NULL
 )
-INSERT INTO forebay.in_flight_jobs (seq, epoch, id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
-        enqueued_at, payload_bytes, run_at, errors, attempt, recall_at)
-SELECT $4[n], $3[n], id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
-        enqueued_at, payload_bytes, run_at, errors, least(greatest(attempt, 0), 2147483646) + 1, forebay.deadline(options)
+-- The usual numbers are left NULL, which costs nothing to send. `Fields::from_columns` puts them back.
+SELECT n, kind, nullif(attempt, 1), nullif(max_attempts, 12),
+    CASE WHEN options ? 'private' OR queue = ANY ($6) THEN 'null' ELSE payload END, headers::text, options::text, run_at
 FROM taken
--- Recorded in a sequence, which leaves no dead row behind, so that no seq is given out twice.
-WHERE (SELECT setval('forebay.entry_seq', $5)) IS NOT NULL
--- The usual numbers are left NULL, which costs nothing to send. `Fields::from_row` puts them back.
-RETURNING seq, id, kind, nullif(attempt, 1), nullif(max_attempts, 12),
-    CASE WHEN options ? 'private' OR queue = ANY ($6) THEN 'null' ELSE payload::text END, headers::text, options::text, run_at

@@ -1,5 +1,5 @@
--- The entries' fields for the in-flight rows in the runs of seqs from $1 to $2, as in move.sql.
-SELECT seq, id, kind, attempt, max_attempts, CASE WHEN options ? 'private' THEN 'null' ELSE payload::text END,
+-- The seq and the entry's fields of each in-flight row in the runs of seqs from $1 to $2.
+SELECT seq, id, kind, attempt, max_attempts, CASE WHEN options ? 'private' THEN 'null' ELSE payload END,
     headers::text, options::text, run_at
 FROM unnest($1, $2) AS run (first, last),
 LATERAL (SELECT * FROM forebay.in_flight_jobs WHERE seq BETWEEN run.first AND run.last OFFSET 0) AS job
