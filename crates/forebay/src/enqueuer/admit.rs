@@ -6,8 +6,8 @@ use tokio::time::Instant;
 use super::cursor::Position;
 use super::queue::{BATCH_BYTES, BATCH_JOBS, LOCKED_WAIT};
 use super::share::{Candidate, Course, Share};
+use super::snapshot::Snapshot;
 use super::term::Term;
-use super::tid::Tid;
 use crate::error::Result;
 
 /// The most queues that one scan checks for new jobs.
@@ -147,32 +147,36 @@ impl Term {
             .bind(Vec::from_iter(spans.iter().map(|span| span.after.id)))
             .bind(Vec::from_iter(spans.iter().map(|span| span.last_xid)))
             .bind(Vec::from_iter(spans.iter().map(|span| span.rows as i32)))
-            .bind(&self.open_xids)
+            .bind(&self.snapshot.open)
             .bind(Vec::from_iter(
                 queues()
                     .filter(|queue| queue.route.delivery.is_hand_off())
                     .map(|queue| &*queue.name),
             ));
-        let found = session.row(scan).await?;
-
-        // Every cursor goes back, scanned or not, since this is the only time that it is told.
-        if let Some(xid) = found.try_get("first_ended")? {
-            self.queues.iter_mut().for_each(|queue| queue.flow.lanes.rewind_plain(xid));
-        }
-        self.open_xids = found.try_get("open_xids")?;
-        let column =
-            |name: &str| found.try_get::<Option<Vec<i64>>, _>(name).map(Option::unwrap_or_default);
-        let (share_of, xids, ids, sizes) =
-            (column("shares")?, column("xids")?, column("ids")?, column("sizes")?);
-        let tids = found.try_get_unchecked::<Option<Vec<Tid>>, _>("tids")?.unwrap_or_default();
-        let keys = found.try_get::<Option<Vec<Option<String>>>, _>("keys")?.unwrap_or_default();
-        for (i, (tid, key)) in tids.into_iter().zip(keys).enumerate() {
-            let position = Position { xid: xids[i], id: ids[i] };
-            let row = Candidate::new(tid, position, key.map(Into::into), sizes[i]);
-            shares[share_of[i] as usize - 1].rows.push(row);
-        }
+        let mut snapshot = None;
+        session
+            .each(scan, |row| {
+                let number = |column: usize| row.try_get_unchecked::<i64, _>(column);
+                let Some(n) = row.try_get_unchecked::<Option<i64>, _>(0)? else {
+                    snapshot = Some(Snapshot::parse(row.try_get("snapshot")?)?);
+                    return Ok(());
+                };
+                let position = Position { xid: number(2)?, id: number(3)? };
+                let key = row.try_get_unchecked::<Option<&str>, _>(5)?.map(Into::into);
+                let found = Candidate::new(row.try_get_unchecked(1)?, position, key, number(4)?);
+                shares[n as usize - 1].rows.push(found);
+                Ok(())
+            })
+            .await?;
         // They come in order, but SQL does not promise it.
         shares.iter_mut().for_each(|share| share.rows.sort_by_key(|row| row.position));
-        Ok(found.try_get("xmax")?)
+
+        // Every cursor goes back, scanned or not, since this is the only time that it is told.
+        let snapshot = snapshot.ok_or(sqlx::Error::RowNotFound)?;
+        if let Some(xid) = self.snapshot.first_ended(&snapshot) {
+            self.queues.iter_mut().for_each(|queue| queue.flow.lanes.rewind_plain(xid));
+        }
+        self.snapshot = snapshot;
+        Ok(self.snapshot.xmax)
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::cursor::{Cursor, Position};
 use super::flow::LaneId;
+use super::snapshot::Snapshot;
 use super::term::Term;
 use crate::error::Result;
 
@@ -21,7 +22,7 @@ const OVERFLOW_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Arrivals {
     cursor: Cursor,
-    open_xids: Vec<i64>,
+    snapshot: Snapshot,
     is_wanted: bool,
     is_paging: bool,
     /// `None` until the first call, and once it has found anything.
@@ -35,7 +36,7 @@ impl Arrivals {
     pub(super) fn new() -> Self {
         Self {
             cursor: Cursor::new(),
-            open_xids: Vec::new(),
+            snapshot: Snapshot::default(),
             is_wanted: true,
             is_paging: false,
             unused_at: None,
@@ -86,11 +87,12 @@ impl Term {
             .query(include_str!("sql/arrivals.sql"))
             .bind(from.xid)
             .bind(from.id)
-            .bind(&self.arrivals.open_xids)
+            .bind(&self.arrivals.snapshot.open)
             .bind(PAGE);
         let rows = session.rows(query).await?;
         let first = rows.first().ok_or(sqlx::Error::RowNotFound)?;
-        let (xmax, open_xids) = (first.try_get("xmax")?, first.try_get("open_xids")?);
+        let snapshot = Snapshot::parse(first.try_get("snapshot")?)?;
+        let xmax = snapshot.xmax;
         let names = rows.iter().filter_map(|row| row.try_get("queue").transpose());
         let names: Vec<String> = names.collect::<Result<_, _>>()?;
         self.register(&names).await?;
@@ -116,7 +118,7 @@ impl Term {
         };
         let arrivals = &mut self.arrivals;
         arrivals.cursor.advance(last.filter(|_| jobs == PAGE), xmax, false);
-        arrivals.open_xids = open_xids;
+        arrivals.snapshot = snapshot;
         arrivals.is_paging = restored.map_or(jobs == PAGE, |rows| rows > 0);
         arrivals.is_wanted = arrivals.is_paging;
         arrivals.is_used |= jobs > 0;

@@ -32,6 +32,7 @@ mod resend;
 mod schedule;
 mod settle;
 mod share;
+mod snapshot;
 mod switch;
 mod takeover;
 mod term;

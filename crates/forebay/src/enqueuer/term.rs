@@ -18,6 +18,7 @@ use super::lead::Lock;
 use super::queue::{Queue, Timeouts};
 use super::recall::Recalls;
 use super::schedule::Schedule;
+use super::snapshot::Snapshot;
 use crate::admin::Delivery;
 use crate::attempts::Attempts;
 use crate::error::Result;
@@ -55,8 +56,8 @@ pub(super) struct Term {
     /// The queue whose backlog was served last, and the one that was last checked for new jobs.
     pub(super) served: usize,
     pub(super) probed: usize,
-    /// The transactions that were open at the last scan.
-    pub(super) open_xids: Vec<i64>,
+    /// That of the last scan.
+    pub(super) snapshot: Snapshot,
     /// The last seq given out, and which server and timeline this is. Set by the takeover.
     pub(super) last_seq: i64,
     pub(super) origin: String,
@@ -89,7 +90,7 @@ impl Term {
             places: BTreeMap::new(),
             served: 0,
             probed: 0,
-            open_xids: Vec::new(),
+            snapshot: Snapshot::default(),
             last_seq: 0,
             origin: String::new(),
             has_taken_over: false,

@@ -15,6 +15,4 @@ WITH ended AS MATERIALIZED (
     ) AS page
     GROUP BY queue, priority, tenant
 )
-SELECT (SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint) AS xmax,
-       ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint) AS open_xids, lanes.*
-FROM ended LEFT JOIN lanes ON true
+SELECT (SELECT pg_current_snapshot()::text) AS snapshot, lanes.* FROM ended LEFT JOIN lanes ON true
