@@ -14,12 +14,14 @@ fn add(first: u32, last: u32) -> String {
         "INSERT INTO forebay.leases (queue, epoch, seq) SELECT 'q', 1, generate_series({first}, {last});
          INSERT INTO forebay.in_flight_jobs (seq, epoch, id, queue, kind, payload, run_at, max_attempts,
              priority, tenant, attempt, enqueued_at, payload_bytes)
-         SELECT n, 1, n, 'q', 'test', '1', now(), 12, 0, '', 1, now(), 1 FROM generate_series({first}, {last}) AS n"
+         SELECT n, 1, n, 'q', 'test', '1', now(), 12, 0, '', 1, now(), 1 FROM generate_series({first}, {last}) AS n;
+         INSERT INTO forebay.staged_jobs (id, queue, kind, order_key, payload_bytes, laned, xid) OVERRIDING SYSTEM VALUE
+         SELECT -n, 'q', 'test', n, 1, false, n FROM generate_series({first}, {last}) AS n"
     )
 }
 
 /// What a worker does with the job of this seq, and with one that has already ended.
-fn calls(seq: u32) -> String {
+fn workers_calls(seq: u32) -> String {
     format!(
         "SELECT * FROM forebay.take_leases('w', 'q', {seq} - 1, 1);
          SELECT forebay.renew_leases('w', 'q', '{{1}}', '{{{seq}}}');
@@ -30,25 +32,84 @@ fn calls(seq: u32) -> String {
 
 const ROWS_READ: &str = "
     SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
-    WHERE relname ~ '^(leases|in_flight_jobs)' AND relnamespace = (
+    WHERE relname ~ '^(leases|in_flight_jobs|staged_jobs)' AND relnamespace = (
         SELECT relnamespace FROM pg_class WHERE oid = 'forebay.leases'::regclass)";
+
+/// The most rows that these calls read in a large table, by plans that were made for a small one.
+async fn most_rows_read(set_up: &str, calls: impl Fn(u32) -> String) -> i64 {
+    let (rig, mut most) = (Rig::new().await, 0);
+    let tables = "forebay.leases, forebay.in_flight_jobs, forebay.staged_jobs";
+    for (rows, is_analyzed) in [(0, true), (1, true), (64, true), (64, false), (576, false)] {
+        let mut connection = rig.pool.acquire().await.unwrap().detach();
+        let mut run = async |text: &str| run(&rig, &mut connection, text).await;
+        run(&format!("BEGIN; TRUNCATE {tables}; {}", add(1, rows))).await;
+        if is_analyzed {
+            run(&format!("ANALYZE {tables}")).await;
+        }
+        run(&format!("{set_up}; {}", calls(1))).await;
+
+        run(&add(1000, 6000)).await;
+        let before = run(ROWS_READ).await.unwrap();
+        assert_eq!(run(&calls(5000)).await, Some(1));
+        most = most.max(run(ROWS_READ).await.unwrap() - before);
+        run("ROLLBACK").await;
+    }
+    most
+}
 
 #[tokio::test]
 async fn a_workers_calls_read_only_their_own_rows_however_small_the_tables_once_were() {
-    let rig = Rig::new().await;
-    for (rows, is_analyzed) in [(0, true), (1, true), (64, true), (64, false), (576, false)] {
-        let mut tx = rig.pool.begin().await.unwrap();
-        run(&rig, &mut tx, "TRUNCATE forebay.leases, forebay.in_flight_jobs").await;
-        run(&rig, &mut tx, &add(1, rows)).await;
-        if is_analyzed {
-            run(&rig, &mut tx, "ANALYZE forebay.leases, forebay.in_flight_jobs").await;
-        }
-        run(&rig, &mut tx, &calls(1)).await;
+    let read = most_rows_read("", workers_calls).await;
+    assert!((5..50).contains(&read), "{read} rows were read");
+}
 
-        run(&rig, &mut tx, &add(1000, 6000)).await;
-        let before = run(&rig, &mut tx, ROWS_READ).await.unwrap();
-        assert_eq!(run(&rig, &mut tx, &calls(5000)).await, Some(1));
-        let read = run(&rig, &mut tx, ROWS_READ).await.unwrap() - before;
-        assert!((5..50).contains(&read), "{read} rows were read, by plans made for {rows}");
-    }
+/// Prepares these statements of the leader's, each under its file's name.
+macro_rules! prepare {
+    ($($name:literal($types:literal)),+) => {
+        concat!($(
+            "PREPARE ", $name, "(", $types, ") AS\n",
+            include_str!(concat!("../../crates/forebay/src/enqueuer/sql/", $name, ".sql")), ";"
+        ),+)
+    };
+}
+
+#[tokio::test]
+async fn and_so_do_the_leaders() {
+    let statements = prepare!(
+        "configure"("text, text"),
+        "scan"("text[], int[], text[], int8[], int8[], int8[], int[], int8[], text[]"),
+        "heads"("text[], text[], bool[]"),
+        "move"("tid[], int8[], int8[], int8[], int8, text[]"),
+        "divert"("int8[]"),
+        "reload"("int8[], int8[]"),
+        "remaining"("int8[], int8[]"),
+        "take_back"("int8[], int8[]"),
+        "withdraw_offers"("text, int8[], bool[]"),
+        "withdraw"("int8[], bool"),
+        "renumber"("int8[], int8, int8"),
+        "orphans"("text")
+    );
+    let set_up = format!(
+        "{statements} EXECUTE configure('', '0'); RESET idle_in_transaction_session_timeout"
+    );
+    let read = most_rows_read(&set_up, |n| {
+        let [second, third] = [n + 1, n + 2];
+        format!(
+            r#"EXECUTE scan('{{q}}', '{{0}}', '{{""}}', '{{{n}}}', '{{0}}', '{{9999}}', '{{2}}', '{{}}', '{{}}');
+               EXECUTE heads('{{q}}', '{{{n}}}', '{{true}}');
+               EXECUTE move('{{"(0,1)"}}', '{{-{n}}}', '{{1}}', '{{-{n}}}', 1, '{{q}}');
+               EXECUTE divert('{{-{second}}}');
+               EXECUTE reload('{{{n}}}', '{{{n}}}');
+               EXECUTE remaining('{{{n}}}', '{{{n}}}');
+               EXECUTE take_back('{{{second}}}', '{{{second}}}');
+               EXECUTE withdraw_offers('q', '{{{second}}}', '{{false}}');
+               EXECUTE withdraw('{{{second}}}', true);
+               EXECUTE renumber('{{{third}}}', 2, 10000 + {n});
+               INSERT INTO forebay.leases (queue, epoch, seq) VALUES ('left', 1, -{n});
+               EXECUTE orphans('left');
+               SELECT forebay.settle('{{q}}', '{{1}}', '{{{n}}}', '{{{n}}}')"#
+        )
+    })
+    .await;
+    assert!((10..50).contains(&read), "{read} rows were read");
 }
