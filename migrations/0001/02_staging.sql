@@ -34,6 +34,11 @@ CREATE FUNCTION forebay.fault(
     END
 $$;
 
+-- Internal: the value of `laned`, which every writer of a staged job gives.
+CREATE FUNCTION forebay.has_lane(priority integer, tenant text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT (priority <> 0 OR tenant <> '') IS TRUE
+$$;
+
 -- Internal: notifies the enqueuer. `news` is `settings`, or empty for jobs.
 CREATE FUNCTION forebay.ring(news text) RETURNS text LANGUAGE sql AS $$
     -- The setting has one name whatever the schema is called, hence the two halves.
@@ -74,7 +79,7 @@ BEGIN
     NEW.payload_bytes := octet_length(NEW.payload::text);
     NEW.priority := coalesce(NEW.priority, 0);
     NEW.tenant := coalesce(NEW.tenant, '');
-    NEW.laned := NEW.priority <> 0 OR NEW.tenant <> '';
+    NEW.laned := forebay.has_lane(NEW.priority, NEW.tenant);
     RETURN NEW;
 END $$;
 -- A writer that gives `laned` has checked the row itself, as Forebay's own all do.
@@ -93,7 +98,7 @@ BEGIN
     -- It may land behind the enqueuer's cursor, so it enters staging anew.
     IF TG_TABLE_NAME = 'staged_jobs' THEN
         NEW.xid := forebay.announce();
-        NEW.laned := NEW.priority <> 0 OR NEW.tenant <> '';
+        NEW.laned := forebay.has_lane(NEW.priority, NEW.tenant);
     END IF;
     RETURN NEW;
 END $$;

@@ -63,7 +63,7 @@ BEGIN
          laned)
     OVERRIDING SYSTEM VALUE VALUES
         (id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options,
-         octet_length(payload::text), priority <> 0 OR tenant <> '');
+         octet_length(payload::text), forebay.has_lane(priority, tenant));
     IF options ? 'track_for' THEN
         INSERT INTO forebay.records VALUES (id, queue, kind, max_attempts, priority, tenant, order_key)
         ON CONFLICT DO NOTHING;
@@ -121,7 +121,7 @@ BEGIN
         (queue, kind, payload, headers, run_at, max_attempts, priority, tenant, order_key, options, payload_bytes, laned)
     VALUES (coalesce(queue, 'default'), kind, payload, headers, coalesce(run_at, statement_timestamp()),
             coalesce(max_attempts, 12), coalesce(priority, 0), coalesce(tenant, ''), order_key, options, bytes,
-            (priority <> 0 OR tenant <> '') IS TRUE)
+            forebay.has_lane(priority, tenant))
     RETURNING job.id INTO id;
 END $$;
 

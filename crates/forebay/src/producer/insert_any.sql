@@ -3,7 +3,7 @@
     INSERT INTO forebay.staged_jobs (queue, kind, payload, payload_bytes, max_attempts, headers, run_at, priority,
         tenant, order_key, options, laned)
     SELECT queue, kind, payload, payload_bytes, max_attempts, headers, run_at, priority,
-        tenant, order_key, options, priority <> 0 OR tenant <> ''
+        tenant, order_key, options, forebay.has_lane(priority, tenant)
     FROM job
     RETURNING id
 )

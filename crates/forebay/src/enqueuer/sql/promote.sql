@@ -15,7 +15,7 @@ WITH due AS MATERIALIZED (
         enqueued_at, payload_bytes, run_at, attempt, errors, laned)
     OVERRIDING SYSTEM VALUE
     SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
-        enqueued_at, payload_bytes, run_at, attempt, errors, priority <> 0 OR tenant <> ''
+        enqueued_at, payload_bytes, run_at, attempt, errors, forebay.has_lane(priority, tenant)
     FROM taken
 ), result AS (
     SELECT count(*) = $2 OR coalesce(NOT bool_and(fits), false) AS more, max(run_at) FILTER (WHERE fits) AS last FROM due

@@ -16,7 +16,7 @@ WITH step AS MATERIALIZED (
     INSERT INTO forebay.staged_jobs
         (queue, kind, payload, payload_bytes, max_attempts, priority, tenant, order_key, options, laned, headers)
     SELECT queue, kind, payload, octet_length(payload::text), max_attempts, priority, tenant, order_key, options,
-           priority <> 0 OR tenant <> '',
+           forebay.has_lane(priority, tenant),
            coalesce(headers, '{}') || jsonb_build_object('schedule', name, 'tick', forebay.time_text(to_timestamp(tick)))
     FROM moved, unnest(ticks) AS tick
 )

@@ -18,7 +18,7 @@ WITH taken AS (
         enqueued_at, payload_bytes, run_at, attempt, errors, laned, xid)
     OVERRIDING SYSTEM VALUE
     SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
-        enqueued_at, payload_bytes, run_at, attempt - 1, errors, priority <> 0 OR tenant <> '', 0
+        enqueued_at, payload_bytes, run_at, attempt - 1, errors, forebay.has_lane(priority, tenant), 0
     FROM taken WHERE fate IS NULL
 )
 SELECT priority, tenant, bool_or(fate IS NULL) AS is_back,
