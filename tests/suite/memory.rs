@@ -145,3 +145,17 @@ async fn memory_says_when_it_is_full() {
     let error = Client::new().enqueue_many(&mut Memory::new(), jobs).await.unwrap_err();
     assert!(error.to_string().starts_with("memory is full"), "{error}");
 }
+
+#[tokio::test]
+async fn a_job_with_no_fields_runs_with_the_default_payload_of_sql() {
+    #[derive(Deserialize)]
+    struct Tick;
+    impl Job for Tick {
+        const KIND: &'static str = "tick";
+    }
+    let mut memory = Memory::new();
+    Client::new().enqueue_json(&mut memory, "tick", serde_json::json!({})).await.unwrap();
+    let tick = async |_: Tick, _: Context<()>| Ok(());
+    Worker::builder(memory.backend(), ()).handle(tick).run_until_idle().await.unwrap();
+    assert_eq!(memory.counts("default").completed(), 1);
+}

@@ -12,6 +12,7 @@ use sqlx::{PgConnection, PgPool, Row};
 use super::history::{AttemptError, history};
 use crate::client::Client;
 use crate::error::{Error, Result};
+use crate::job::decode_payload;
 
 /// [`Client::wait_for`] asks at an interval that grows from the first of these to the second.
 const POLL: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(500));
@@ -165,7 +166,7 @@ impl JobStatus {
 
 pub(crate) fn decode<T: DeserializeOwned>(name: &str, json: &[u8]) -> Result<T> {
     // serde's own message would quote the value.
-    serde_json::from_slice(json).map_err(|error| {
+    decode_payload(json).map_err(|error| {
         let (wanted, at) = (std::any::type_name::<T>(), error.column());
         Error::invalid(format!("the job's {name} is not a {wanted}, at byte {at}"))
     })

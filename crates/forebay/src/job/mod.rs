@@ -1,6 +1,7 @@
 //! What a job is: a type with a kind, and one such value ready to be enqueued.
 
 mod options;
+mod payload;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use crate::limits::DEFAULT_MAX_ATTEMPTS;
 pub use options::Backoff;
 pub(crate) use options::Hold;
 use options::Options;
+pub(crate) use payload::decode_payload;
 
 const DEFAULT_QUEUE: &str = "default";
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::outbox::{Outbox, Target};
 use crate::client::Client;
 use crate::error::{Error, Result};
-use crate::job::{Job, NewJob};
+use crate::job::{Job, NewJob, decode_payload};
 
 const MOST_JOBS: usize = 10_000;
 /// How many jobs a failed assertion shows, and how many characters of each.
@@ -27,7 +27,7 @@ impl Client {
     ) -> Result<Vec<J>> {
         let decode = |job: Listed| {
             let wrong = |_| Error::invalid(format!("a job of kind {} does not decode", J::KIND));
-            serde_json::from_str(&job.payload).map_err(wrong)
+            decode_payload(job.payload.as_bytes()).map_err(wrong)
         };
         self.list(tx).await?.into_iter().filter(|job| job.kind == J::KIND).map(decode).collect()
     }

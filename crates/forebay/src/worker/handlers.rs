@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{Context, Failure};
 use crate::attempts::Ending;
 use crate::error::{Error, Result};
+use crate::job::decode_payload;
 use crate::limits;
 
 pub(super) type Work = BoxFuture<'static, Result<(), Failure>>;
@@ -89,7 +90,7 @@ fn erase<S, P: DeserializeOwned, Fut>(
 where
     Fut: Future<Output = Result<(), Failure>> + Send + 'static,
 {
-    Box::new(move |payload, cx| match serde_json::from_slice(payload) {
+    Box::new(move |payload, cx| match decode_payload(payload) {
         Ok(job) => handler(job, cx).boxed(),
         // serde quotes the value, and a hook may log the failure.
         Err(error) if cx.attempt.job.is_private => {

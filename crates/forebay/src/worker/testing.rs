@@ -10,7 +10,7 @@ use super::meters::Meter;
 use super::{Context, Failure, Worker};
 use crate::backend::Store;
 use crate::error::{Error, Result};
-use crate::job::{Job, NewJob};
+use crate::job::{Job, NewJob, decode_payload};
 use crate::memory::Memory;
 use crate::outage::Outage;
 use crate::source::Keeper;
@@ -68,7 +68,7 @@ where
         entry,
         job,
     );
-    let job = serde_json::from_slice(&payload)
-        .unwrap_or_else(|error| panic!("payload does not decode: {error}"));
+    let job =
+        decode_payload(&payload).unwrap_or_else(|error| panic!("payload does not decode: {error}"));
     handler(job, Context { state: Arc::new(state), attempt: Arc::new(attempt) }).await
 }
