@@ -4,6 +4,8 @@ use forebay_tests::process::{Process, forebay_bin};
 use forebay_tests::rig::Rig;
 use forebay_tests::servers::{private_postgres, private_redis};
 use forebay_tests::wait::eventually;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 const SCRATCH_SCHEMAS: &str =
     "SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'forebay_bench%'";
@@ -62,5 +64,16 @@ async fn each_benchmark_reports_and_cleans_up_even_when_interrupted() {
     eventually("its stream", async || rig.redis(&["DBSIZE"]).await.as_i64() > Some(0)).await;
     bench.terminate();
     assert_eq!(bench.wait().await.code(), Some(1));
+    assert_untouched(&rig).await;
+
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let mut command = rig.command(forebay_bin());
+    let command = command.args(["bench", "latency", "--jobs", "100000"]).stderr(terminal.slave);
+    // The progress bar would fill the terminal, which nobody reads.
+    let mut bench = command.env("TERM", "dumb").spawn().unwrap();
+    eventually("its stream", async || rig.redis(&["DBSIZE"]).await.as_i64() > Some(0)).await;
+    kill(Pid::from_raw(bench.id().cast_signed()), Signal::SIGHUP).unwrap();
+    let status = eventually("it to end", async || bench.try_wait().unwrap()).await;
+    assert_eq!(status.code(), Some(1));
     assert_untouched(&rig).await;
 }

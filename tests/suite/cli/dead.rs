@@ -14,12 +14,13 @@ use super::{HOSTILE, SHOWN, Site, printed};
 impl Site {
     /// Makes every staged job dead, with an error that is SQL over its row.
     pub(super) async fn bury(&self, error: &str) {
-        let columns = "id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant, \
+        let columns = "id, queue, kind, payload, headers, run_at, max_attempts, priority, \
                        order_key, options, enqueued_at, payload_bytes";
         self.sql(&format!(
             "WITH gone AS (DELETE FROM forebay.staged_jobs RETURNING *)
-             INSERT INTO forebay.dead_jobs ({columns}, attempt, errors)
-             SELECT {columns}, 1, forebay.add_error(NULL, 1, {error}) FROM gone ORDER BY id"
+             INSERT INTO forebay.dead_jobs ({columns}, tenant, attempt, errors)
+             SELECT {columns}, nullif(tenant, ''), 1, forebay.add_error(NULL, 1, {error})
+             FROM gone ORDER BY id"
         ))
         .await;
     }
@@ -40,7 +41,7 @@ impl Site {
         page["jobs"].as_array().unwrap().iter().map(|job| job["id"].as_i64().unwrap()).collect()
     }
 
-    async fn in_state(&self, state: &str) -> Value {
+    pub(super) async fn in_state(&self, state: &str) -> Value {
         self.value(&format!("SELECT count(*) FROM forebay.jobs WHERE state = '{state}'")).await
     }
 }
@@ -156,10 +157,26 @@ async fn deleting_frees_a_unique_key_and_ends_a_record() {
     let id = site.enqueue("sync --unique-key k --track-for 1h");
     site.enqueue("sync");
     site.bury("'bad'").await;
-    assert_eq!(site.json("dead delete --all --yes"), json!({ "deleted": 2, "not_dead": [] }));
+    assert_eq!(site.json("dead delete --all --yes"), json!({ "deleted": 2, "not_dead_ids": [] }));
     assert_eq!(site.value("SELECT count(*) FROM forebay.unique_keys").await, 0);
     assert_eq!(site.value("SELECT state FROM forebay.records").await, "cancelled");
     assert_eq!(site.json(&format!("job {id}"))["errors"][0]["error"], "bad");
+}
+
+#[tokio::test]
+async fn a_dead_job_with_no_tenant_has_null_however_it_died() {
+    let site = Site::new();
+    site.sql(
+        "SELECT forebay.enqueue('failed'), forebay.enqueue('failed', tenant => 'acme'),
+                forebay.enqueue('expired', expires_at => now() - interval '1 hour'),
+                forebay.enqueue('unread', queue => 'idle', expires_at => now() + '2 seconds')",
+    )
+    .await;
+    let (_enqueuer, _worker) = (site.enqueuer(), site.worker("", "exit 65"));
+    eventually("all to die", async || site.in_state("dead").await == 4).await;
+    site.sql("UPDATE forebay.dead_jobs SET payload = '1' WHERE id = 1").await;
+    let tenants = site.value("SELECT jsonb_agg(tenant ORDER BY id) FROM forebay.dead_jobs").await;
+    assert_eq!(tenants, json!([null, "acme", null, null]));
 }
 
 #[tokio::test]

@@ -217,6 +217,17 @@ async fn a_job_that_outlasts_the_grace_is_killed_and_handed_back_uncharged() {
 }
 
 #[tokio::test]
+async fn a_program_that_dies_of_the_workers_own_signal_is_handed_back_uncharged() {
+    let (site, _enqueuer) = running_site();
+    site.enqueue("struck --max-attempts 1");
+    // With one slot, no read is under way that could bring the job back to this worker.
+    assert!(site.worker("--concurrency 1", "kill -TERM $PPID $$").wait().await.success());
+    let next = site.worker("", "echo resumed as $FOREBAY_JOB_ATTEMPT; kill -TERM $$");
+    assert_eq!(next.line("resumed").await, "resumed as 1");
+    eventually("its own signal to be charged", async || site.in_state("dead").await == 1).await;
+}
+
+#[tokio::test]
 async fn a_second_signal_exits_at_once_and_leaves_no_program_behind() {
     let ((site, _enqueuer), lifeline) = (running_site(), Lifeline::new());
     site.enqueue("long");

@@ -59,7 +59,7 @@ pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken
     if is_weighted && args.strict {
         return Err(usage("--strict goes by the order of the queues, so they cannot have weights"));
     }
-    let program = Program::find(args.program)?;
+    let program = Program::find(args.program, stop.clone())?;
     reserve_files(args.concurrency)?;
     let backend = settings.backend()?;
     backend.check().await?;

@@ -5,8 +5,10 @@ mod stderr;
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use forebay::{Context, Failure};
@@ -15,8 +17,10 @@ use nix::unistd::Pid;
 use serde_json::value::RawValue;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
+use tokio_util::sync::CancellationToken;
 
 use self::stderr::Stderr;
+use crate::signals;
 
 /// `EX_DATAERR` of sysexits.h: the input is wrong, so another attempt cannot help.
 const PERMANENT_FAILURE: i32 = 65;
@@ -24,14 +28,16 @@ const PERMANENT_FAILURE: i32 = 65;
 pub(crate) struct Program {
     path: PathBuf,
     arguments: Vec<OsString>,
+    /// The worker's.
+    stop: CancellationToken,
 }
 
 impl Program {
     /// Fails if the program cannot be run, so that a typing mistake costs no job an attempt.
-    pub(crate) fn find(words: Vec<OsString>) -> Result<Self> {
+    pub(crate) fn find(words: Vec<OsString>, stop: CancellationToken) -> Result<Self> {
         let mut words = words.into_iter();
         let name = words.next().context("no program was given")?;
-        Ok(Self { path: find::executable(&name)?, arguments: words.collect() })
+        Ok(Self { path: find::executable(&name)?, arguments: words.collect(), stop })
     }
 
     fn command(&self, job: &Context<Self>) -> Command {
@@ -63,6 +69,12 @@ pub(crate) async fn attempt(payload: Box<RawValue>, job: Context<Program>) -> Re
     };
     let (status, last_words) =
         ended.map_err(|error| format!("cannot run {}: {error}", program.path.display()))?;
+    // A signal to the worker's group also kills a program that has not yet left that group.
+    if let Some(signal) = status.signal()
+        && signals::was_ours(signal, &program.stop).await
+    {
+        return Err(Failure::snooze(Duration::ZERO));
+    }
     let error = match last_words.as_str() {
         "" => status.to_string(),
         _ => format!("{last_words} ({status})"),

@@ -55,7 +55,9 @@ pub(super) async fn run(
     if cfg!(debug_assertions) {
         tracing::warn!("this is a debug build, many times slower than a release build");
     }
-    delivery(settings)?;
+    if !matches!(command, Command::Enqueue(_)) {
+        delivery(settings)?;
+    }
     let scratch = Scratch::create(settings).await?;
     let measure = async {
         match command {

@@ -24,6 +24,8 @@ pub(super) struct Scratch {
 impl Scratch {
     pub(super) async fn create(settings: &Settings) -> Result<Self> {
         let name = format!("forebay_bench_{:08x}", fastrand::u32(..));
+        // In case this process is killed outright.
+        tracing::info!("the scratch schema and key prefix are {name}");
         let settings = settings.in_installation(&name);
         let backend = settings.backend()?;
         let database = settings.database()?;
