@@ -106,11 +106,11 @@ tests:
     input_series:
       - series: forebay_undelivered_jobs{queue="mail"}
         values: 9x10
-      - series: forebay_consumers{queue="mail"}
+      - series: forebay_workers{queue="mail"}
         values: 1 1 0x8
       - series: forebay_undelivered_jobs{queue="empty"}
         values: 0x10
-      - series: forebay_consumers{queue="empty"}
+      - series: forebay_workers{queue="empty"}
         values: 0x10
       - series: forebay_undelivered_jobs{queue="list"}
         values: 9x10
@@ -349,7 +349,7 @@ tests:
         values: 5 9 4 8 3 9 4 8 3 9 4 8 3
       - series: forebay_undelivered_jobs{queue="stream"}
         values: 5x12
-      - series: forebay_consumers{queue="stream"}
+      - series: forebay_workers{queue="stream"}
         values: 1x12
     alert_rule_test:
       - eval_time: 9m

@@ -49,7 +49,7 @@ groups:
       - alert: ForebayNoWorkers
         expr: |
           max by (namespace, queue) (forebay_undelivered_jobs) > 0
-          and max by (namespace, queue) (forebay_consumers) == 0
+          and max by (namespace, queue) (forebay_workers) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -149,11 +149,11 @@ groups:
           summary: A transaction has held back vacuum for over an hour.
           runbook_url: docs/runbook.md#forebayoldtransaction
 
-      # Only lists have no count of consumers, unless Redis is failing.
+      # Only lists have no count of workers, unless Redis is failing.
       - alert: ForebayListUnread
         expr: |
           max by (namespace, queue) (forebay_undelivered_jobs > 0 and resets(forebay_undelivered_jobs[5m]) == 0)
-          unless max by (namespace, queue) (forebay_consumers)
+          unless max by (namespace, queue) (forebay_workers)
           unless max by (namespace, queue) (forebay_queue_blocked) == 1
         for: 10m
         labels: {severity: warning}

@@ -88,6 +88,8 @@ CREATE TABLE forebay.dead_jobs (
     ) STORED,
     PRIMARY KEY (id)
 );
+-- People read this table, so no tenant is NULL here, as in the views.
+ALTER TABLE forebay.dead_jobs ALTER tenant DROP NOT NULL;
 CREATE INDEX dead_jobs_by_queue ON forebay.dead_jobs (queue, id);
 CREATE INDEX dead_jobs_by_kind ON forebay.dead_jobs (kind, id);
 CREATE INDEX dead_jobs_by_group ON forebay.dead_jobs (error_group, id);
@@ -123,7 +125,7 @@ SELECT id, queue, kind, payload, headers, run_at, max_attempts, priority, tenant
        errors, enqueued_at, 'in_flight'
 FROM forebay.in_flight_jobs
 UNION ALL
-SELECT id, queue, kind, payload, headers, NULL, max_attempts, priority, tenant, order_key, options, attempt,
+SELECT id, queue, kind, payload, headers, NULL, max_attempts, priority, coalesce(tenant, ''), order_key, options, attempt,
        errors, enqueued_at, 'dead'
 FROM forebay.dead_jobs;
 

@@ -88,7 +88,7 @@ CREATE TRIGGER enter BEFORE INSERT ON forebay.staged_jobs FOR EACH ROW WHEN (NEW
 
 CREATE FUNCTION forebay.edit_job() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    NEW.tenant := coalesce(NEW.tenant, '');
+    NEW.tenant := CASE TG_TABLE_NAME WHEN 'dead_jobs' THEN nullif(NEW.tenant, '') ELSE coalesce(NEW.tenant, '') END;
     PERFORM forebay.refuse(CASE
         WHEN num_nulls(NEW.queue, NEW.kind, NEW.payload, NEW.run_at, NEW.max_attempts, NEW.priority) > 0
             THEN 'queue, kind, payload, run_at, max_attempts and priority must not be NULL'

@@ -165,7 +165,7 @@ BEGIN
     ), buried AS (
         INSERT INTO forebay.dead_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key,
             options, enqueued_at, payload_bytes, run_at, attempt, errors)
-        SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key,
+        SELECT id, queue, kind, payload, headers, max_attempts, priority, nullif(tenant, ''), order_key,
             options, enqueued_at, payload_bytes, run_at, charged,
             CASE WHEN spent THEN history ELSE forebay.add_expiry(history, charged) END
         FROM judged WHERE fate = 'dead'

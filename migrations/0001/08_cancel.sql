@@ -60,8 +60,8 @@ BEGIN
         INSERT INTO forebay.staged_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key,
             options, enqueued_at, payload_bytes, errors, laned)
         OVERRIDING SYSTEM VALUE VALUES (job.id, job.queue, job.kind, job.payload, job.headers, job.max_attempts,
-            job.priority, job.tenant, job.order_key, nullif(job.options - 'expires_at', '{}'), job.enqueued_at,
-            job.payload_bytes, job.errors, forebay.has_lane(job.priority, job.tenant));
+            job.priority, coalesce(job.tenant, ''), job.order_key, nullif(job.options - 'expires_at', '{}'),
+            job.enqueued_at, job.payload_bytes, job.errors, forebay.has_lane(job.priority, job.tenant));
         RETURN NEXT job.id;
     END LOOP;
 END $$;

@@ -16,8 +16,8 @@ CREATE TABLE forebay.cron_entries (
     options jsonb,
     -- Every tick up to this time has been dealt with.
     done_to timestamptz NOT NULL DEFAULT clock_timestamp(),
-    -- When the enqueuer looks next: at once after a change, and then at the next tick.
-    due_at timestamptz DEFAULT clock_timestamp(),
+    -- When the enqueuer looks next: in 1970 after a change, so at once, and then at the next tick.
+    due_at timestamptz DEFAULT 'epoch',
     last_tick timestamptz,
     -- Why the enqueuer cannot work it out, if it cannot.
     error text
@@ -25,7 +25,7 @@ CREATE TABLE forebay.cron_entries (
 CREATE INDEX cron_entries_due ON forebay.cron_entries (due_at);
 
 CREATE VIEW forebay.schedules AS
-SELECT name, cron, time_zone, missed, queue, kind, payload, last_tick, due_at AS next_tick, error
+SELECT name, cron, time_zone, missed, queue, kind, payload, last_tick, nullif(due_at, 'epoch') AS next_tick, error
 FROM forebay.cron_entries;
 CREATE TRIGGER guard INSTEAD OF INSERT OR UPDATE OR DELETE ON forebay.schedules FOR EACH ROW
     EXECUTE FUNCTION forebay.guard_view('set_schedule or remove_schedule');

@@ -80,7 +80,7 @@ impl Rig {
     /// The backend, reached by other URLs: through a proxy, say, or as another role.
     pub fn backend_via(&self, postgres_url: &str, redis_url: &str) -> Backend {
         let database =
-            Database::new(postgres_url).and_then(|database| database.schema(&self.schema));
+            Database::new(postgres_url).and_then(|database| database.in_schema(&self.schema));
         let database = database.expect("a valid URL");
         match self.is_postgres_only {
             true => Backend::postgres(database),

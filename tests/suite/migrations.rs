@@ -68,7 +68,7 @@ async fn the_printed_sql_installs_the_same_schema() {
 #[tokio::test]
 async fn without_the_schema_everything_says_what_to_run() {
     let rig = Rig::new().await;
-    let database = Database::new(&rig.postgres_url).unwrap().schema("absent").unwrap();
+    let database = Database::new(&rig.postgres_url).unwrap().in_schema("absent").unwrap();
     let backend = Backend::redis(database.clone(), &rig.redis_url).unwrap();
     let worker =
         Worker::builder(backend.clone(), ()).queues(["default"]).fallback(async |(): (), _| Ok(()));

@@ -33,7 +33,7 @@ async fn a_worker_on_the_wrong_database_reclaims_nothing() {
     let id = rig.enqueue("max_attempts => 1").await;
     let mut abandoning = Puppet::start(rig.backend());
     abandoning.next().await;
-    let database = Database::new(&other.postgres_url).unwrap().schema(&other.schema).unwrap();
+    let database = Database::new(&other.postgres_url).unwrap().in_schema(&other.schema).unwrap();
     let _wrong = Puppet::start(
         Backend::redis(database, &rig.redis_url).unwrap().prefix(&rig.schema).unwrap(),
     );

@@ -90,24 +90,26 @@ async fn and_so_do_the_leaders() {
         "orphans"("text")
     );
     let set_up = format!(
-        "{statements} EXECUTE configure('', '0'); RESET idle_in_transaction_session_timeout"
+        "{statements} EXECUTE configure('', '0'); RESET idle_in_transaction_session_timeout;
+         CREATE FUNCTION pg_temp.address(bigint) RETURNS tid[]
+         RETURN ARRAY(SELECT ctid FROM forebay.staged_jobs WHERE id = $1)"
     );
     let read = most_rows_read(&set_up, |n| {
         let [second, third] = [n + 1, n + 2];
         format!(
             r#"EXECUTE scan('{{q}}', '{{0}}', '{{""}}', '{{{n}}}', '{{0}}', '{{9999}}', '{{2}}', '{{}}', '{{}}');
                EXECUTE heads('{{q}}', '{{{n}}}', '{{true}}');
-               EXECUTE move('{{"(0,1)"}}', '{{-{n}}}', '{{1}}', '{{-{n}}}', 1, '{{q}}');
+               EXECUTE move(pg_temp.address(-{n}), '{{-{n}}}', '{{1}}', '{{-{n}}}', 1, '{{q}}');
                EXECUTE divert('{{-{second}}}');
-               EXECUTE reload('{{{n}}}', '{{{n}}}');
+               EXECUTE reload('{{-{n}}}', '{{-{n}}}');
                EXECUTE remaining('{{{n}}}', '{{{n}}}');
                EXECUTE take_back('{{{second}}}', '{{{second}}}');
                EXECUTE withdraw_offers('q', '{{{second}}}', '{{false}}');
                EXECUTE withdraw('{{{second}}}', true);
                EXECUTE renumber('{{{third}}}', 2, 10000 + {n});
-               INSERT INTO forebay.leases (queue, epoch, seq) VALUES ('left', 1, -{n});
+               INSERT INTO forebay.leases (queue, epoch, seq) VALUES ('left', 1, 20000 + {n});
                EXECUTE orphans('left');
-               SELECT forebay.settle('{{q}}', '{{1}}', '{{{n}}}', '{{{n}}}')"#
+               SELECT forebay.settle('{{q}}', '{{1}}', '{{-{n}}}', '{{-{n}}}')"#
         )
     })
     .await;

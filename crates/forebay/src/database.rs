@@ -76,7 +76,7 @@ impl Database {
     }
 
     /// Uses another schema than `forebay`. See [`Client::in_schema`].
-    pub fn schema(self, name: &str) -> Result<Self> {
+    pub fn in_schema(self, name: &str) -> Result<Self> {
         Ok(Self { client: Client::in_schema(name)?, ..self })
     }
 

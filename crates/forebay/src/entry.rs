@@ -12,7 +12,8 @@ use crate::limits::DEFAULT_MAX_ATTEMPTS;
 
 /// From 1970 to 2000, where Postgres counts from.
 const POSTGRES_EPOCH_MILLIS: i64 = 946_684_800_000;
-/// What Postgres sends before the text of a `jsonb`. That is cheaper for it than a cast.
+/// Postgres sends this before a `jsonb`. The leader asks for that type, which saves a cast, while
+/// `take_leases` gives text.
 const JSONB_VERSION: char = '\u{1}';
 
 /// `EPOCH-SEQ`. It names one attempt, and is never used twice.
@@ -46,12 +47,12 @@ pub(crate) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// Reads a row of `reload.sql`, or one that starts as it does.
+    /// Reads a row of `reload.sql` or of `take_leases`, whose second column is the id.
     pub(crate) fn from_row(row: &'a PgRow) -> Result<Self> {
         Self::from_columns(row.try_get_unchecked(1)?, row, 2)
     }
 
-    /// Reads the columns that follow the id in such a row, the first of which is `at`.
+    /// Reads the seven columns that those two share with `move.sql`, starting at `at`.
     pub(crate) fn from_columns(id: i64, row: &'a PgRow, at: usize) -> Result<Self> {
         let text = |column| row.try_get_unchecked::<Option<&str>, _>(at + column);
         let number = |column| row.try_get_unchecked::<Option<i32>, _>(at + column);

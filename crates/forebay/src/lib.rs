@@ -6,10 +6,12 @@
 //! - A [`Worker`] runs them, at least once each. A [`Consumer`] pulls them for a loop of your own.
 //! - A [`Memory`] stands in for all servers in tests.
 //!
-//! An application that only enqueues can turn the default `runtime` feature off.
+//! An application that only enqueues can turn the default `runtime` feature off. It keeps all of
+//! [`Client`] but `schedules`, and needs the feature again in tests that use a `Memory`.
 
 mod admin;
 mod client;
+mod cron;
 mod database;
 mod error;
 mod job;
@@ -24,8 +26,6 @@ mod attempts;
 mod backend;
 #[cfg(feature = "runtime")]
 mod consumer;
-#[cfg(feature = "runtime")]
-mod cron;
 #[cfg(feature = "runtime")]
 mod describe;
 #[cfg(feature = "runtime")]
@@ -73,6 +73,7 @@ pub use admin::{
     KindPolicy, Limits, QueueChange, QueueSettings, QueueStatus, Scope, Status,
 };
 pub use client::Client;
+pub use cron::{Missed, Schedule};
 pub use database::Database;
 pub use error::{Error, ErrorKind};
 pub use job::{Backoff, Job, NewJob};
@@ -82,7 +83,7 @@ pub use producer::{Enqueue, Enqueued, Outbox};
 pub use {
     backend::Backend,
     consumer::{Consumer, Lease},
-    cron::{Missed, Schedule, ScheduleStatus},
+    cron::ScheduleStatus,
     enqueuer::{Enqueuer, Health},
     failure::Failure,
     memory::Memory,

@@ -42,7 +42,7 @@ async fn main() -> anyhow::Result<()> {
         .with_writer(std::io::stderr)
         .init();
     let setting = |name: &str| std::env::var(format!("FOREBAY_{name}"));
-    let database = Database::new(&setting("DATABASE_URL")?)?.schema(&setting("SCHEMA")?)?;
+    let database = Database::new(&setting("DATABASE_URL")?)?.in_schema(&setting("SCHEMA")?)?;
     let backend = Backend::redis(database, &setting("REDIS_URL")?)?;
     let mut args = std::env::args().skip(1);
     let (concurrency, file) = (args.next().unwrap_or_default().parse()?, args.next());

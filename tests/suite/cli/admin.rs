@@ -209,7 +209,7 @@ async fn dead_jobs_are_listed_as_text_and_retried() {
     let _worker = site.worker("", "true");
     assert_eq!(
         site.json(&format!("dead retry {mail}")),
-        json!({"retried": 1, "key_held": 0, "not_dead": []})
+        json!({"retried": 1, "key_held": 0, "not_dead_ids": []})
     );
     assert!(site.error(&format!("dead retry 999 {report}"), 1).contains("has the id 999;"));
     site.completion(mail).await;

@@ -13,13 +13,13 @@ fn a_schedule_is_set_listed_in_its_own_zone_replaced_and_removed() {
     assert_eq!(text.matches("T02:30:00+05:30").count(), 3, "{text}");
 
     let mut listed = site.json("cron list");
-    let runs: Vec<String> = serde_json::from_value(listed[0]["next_runs"].take()).unwrap();
+    let runs: Vec<String> = serde_json::from_value(listed[0]["next_ticks"].take()).unwrap();
     assert!(runs.len() == 3 && runs.is_sorted_by(|a, b| a < b), "{runs:?}");
     assert_eq!(
         listed,
         json!([{
             "name": "nightly", "cron": "30 2 * * *", "time_zone": "Asia/Kolkata", "missed": "skip",
-            "queue": "mail", "kind": "report", "last_run": null, "next_runs": null, "error": null,
+            "queue": "mail", "kind": "report", "last_tick": null, "next_ticks": null, "error": null,
         }])
     );
 
@@ -40,8 +40,8 @@ async fn a_tick_enqueues_the_job_as_it_was_given() {
         json!([job["payload"], job["tenant"], job["priority"], job["headers"]["schedule"]]),
         json!([{ "full": true }, "acme", 5, "yearly"])
     );
-    let last_run = &site.json("cron list")[0]["last_run"];
-    assert!(last_run.as_str().unwrap().ends_with("-01-01T00:00:00+00:00"), "{last_run}");
+    let last_tick = &site.json("cron list")[0]["last_tick"];
+    assert!(last_tick.as_str().unwrap().ends_with("-01-01T00:00:00+00:00"), "{last_tick}");
 }
 
 #[test]

@@ -131,7 +131,7 @@ async fn workers_are_missed_and_found_without_redis_too() {
     site.enqueue("welcome");
     let _enqueuer = site.enqueuer();
     Report::until(&site, "", "workers", "fault", "default (1 job on offer)").await;
-    let database = Database::new(&site.database_url).unwrap().schema(&site.schema).unwrap();
+    let database = Database::new(&site.database_url).unwrap().in_schema(&site.schema).unwrap();
     let mut worker = Puppet::start(Backend::postgres(database));
     let _held = worker.next().await;
     assert_eq!(Report::of(&site, "").await.0["faults"], 0);

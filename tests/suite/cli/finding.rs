@@ -126,7 +126,7 @@ async fn job_list_filters_and_pages_through_every_state() {
         <sqlx::PgConnection as sqlx::Connection>::connect(&site.database_url).await.unwrap();
     let lock = sqlx::AssertSqlSafe(format!("BEGIN; LOCK {}.dead_jobs", site.schema));
     sqlx::raw_sql(lock).execute(&mut other).await.unwrap();
-    assert!(site.error("job list --timeout 50ms", 1).contains("or add --timeout"));
+    assert!(site.error("job list --search-timeout 50ms", 1).contains("or add --search-timeout"));
 }
 
 /// The work is bounded in pages, so half-empty pages stand in for more rows.

@@ -106,7 +106,7 @@ async fn a_tracked_job_shows_what_its_handler_said_without_obeying_it() {
     }
     let site = Site::new();
     let _enqueuer = site.enqueuer();
-    let database = Database::new(&site.database_url).unwrap().schema(&site.schema).unwrap();
+    let database = Database::new(&site.database_url).unwrap().in_schema(&site.schema).unwrap();
     let backend = Backend::redis(database, &site.redis_url).unwrap();
     let _worker = start_worker(Worker::builder(backend, ()).queues(["default"]).fallback(handler));
     let mut enqueue = site.command("enqueue export --track-for 1h");

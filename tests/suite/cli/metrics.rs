@@ -56,7 +56,7 @@ async fn busy(site: &Site) -> [Process; 2] {
     site.completion(site.enqueue("pass")).await;
     site.run("queue resend");
     shows(&leader, &[("resends_total{queue=default,cause=requested}", 1.0)]).await;
-    exceeds(&leader, "consumers{queue=default}", 0.0).await;
+    exceeds(&leader, "workers{queue=default}", 0.0).await;
     [leader, worker]
 }
 

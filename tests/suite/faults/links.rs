@@ -46,7 +46,7 @@ async fn a_running_job_outlasts(fault: impl AsyncFnOnce(&Rig, &Proxy, &Health)) 
 
 /// Heals the link only when the worker and the enqueuer would both take the entry for abandoned.
 async fn heal_late(rig: &Rig, proxy: &Proxy, health: &Health) {
-    let why = eventually("it not to be ready", async || health.ready().err()).await;
+    let why = eventually("it not to be ready", async || health.ready().err()).await.to_string();
     assert!(why.contains("cannot reach Redis"), "{why}");
     eventually("two leases to pass", async || has_entry_idle_for(rig, LEASE * 2).await).await;
     assert!(health.ready().is_err());

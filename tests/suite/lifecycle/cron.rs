@@ -217,6 +217,7 @@ async fn the_enqueuer_can_work_out_whatever_sql_accepts() {
         crons.join(";")
     ))
     .await;
+    assert_eq!(rig.value::<i64>("SELECT count(next_tick) FROM forebay.schedules").await, 0);
     let _enqueuer = rig.enqueuer();
     until(&rig, WORKED_OUT).await;
     let stuck = "SELECT cron, time_zone, error FROM forebay.schedules WHERE error IS NOT NULL OR next_tick IS NULL";

@@ -60,8 +60,8 @@ struct Entry<'a> {
     missed: String,
     queue: &'a str,
     kind: &'a str,
-    last_run: Option<String>,
-    next_runs: Vec<String>,
+    last_tick: Option<String>,
+    next_ticks: Vec<String>,
     error: Option<&'a str>,
 }
 
@@ -77,8 +77,8 @@ impl<'a> From<&'a ScheduleStatus> for Entry<'a> {
             missed: schedule.missed().to_string(),
             queue: schedule.queue(),
             kind: schedule.kind(),
-            last_run: schedule.last_tick().as_ref().map(local),
-            next_runs: schedule.next_ticks().iter().map(local).collect(),
+            last_tick: schedule.last_tick().as_ref().map(local),
+            next_ticks: schedule.next_ticks().iter().map(local).collect(),
             error: schedule.error(),
         }
     }
@@ -136,7 +136,7 @@ fn table(entries: Vec<Entry<'_>>) -> String {
     for entry in entries {
         let mut runs = match entry.error {
             Some(error) => vec![format!("none: {error}")].into_iter(),
-            None => entry.next_runs.into_iter(),
+            None => entry.next_ticks.into_iter(),
         };
         rows.push([
             entry.name.into(),
@@ -145,7 +145,7 @@ fn table(entries: Vec<Entry<'_>>) -> String {
             entry.missed,
             entry.queue.into(),
             entry.kind.into(),
-            entry.last_run.unwrap_or("-".into()),
+            entry.last_tick.unwrap_or("-".into()),
             runs.next().unwrap_or("none".into()),
         ]);
         rows.extend(runs.map(|run| ["", "", "", "", "", "", "", &run].map(String::from)));

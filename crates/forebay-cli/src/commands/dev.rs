@@ -56,7 +56,7 @@ pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken
     // The mode is spelled out because PGSSLMODE may be set for the user's own server.
     let database_url = format!("{}?sslmode=disable", urls.database_url);
     let backend = settings.backend_at(&database_url, &urls.redis_url)?;
-    let database = Database::new(&database_url)?.schema(settings.client()?.schema())?;
+    let database = Database::new(&database_url)?.in_schema(settings.client()?.schema())?;
     migrate::apply(&database).await?;
     backend.check().await?;
     args.format.print(urls, welcome)?;

@@ -44,6 +44,6 @@ async fn listen(enqueuer: Enqueuer, listener: Listener, stop: CancellationToken)
 
 impl Readiness for Health {
     async fn check(&self) -> Result<(), String> {
-        self.ready()
+        self.ready().map_err(|error| error.to_string())
     }
 }

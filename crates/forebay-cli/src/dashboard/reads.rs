@@ -127,7 +127,10 @@ async fn dead_jobs(
 
 async fn dead_groups(State(app): App, uri: Uri, Query(filter): Query<DeadFilter>) -> Answer {
     ask(&app, uri, async move |client, db| {
-        Ok(queries::dead_summary(client, db, &filter, Precision::Quick).await?)
+        let summary = queries::dead_summary(client, db, &filter, Precision::Quick).await?;
+        let mut answer = json!(summary);
+        answer["as_of"] = summary.as_of.into();
+        Ok(answer)
     })
     .await
 }
@@ -150,8 +153,8 @@ fn schedule(schedule: &ScheduleStatus) -> Value {
         "missed": schedule.missed().to_string(),
         "queue": schedule.queue(),
         "kind": schedule.kind(),
-        "last_run": time(schedule.last_tick()),
-        "next_run": time(schedule.next_ticks().first().copied()),
+        "last_tick": time(schedule.last_tick()),
+        "next_tick": time(schedule.next_ticks().first().copied()),
         "error": schedule.error(),
     })
 }

@@ -32,12 +32,16 @@ pub(crate) struct Pages {
     limit: u32,
     /// Give up a search that takes longer; 0s never does [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
-    timeout: Option<Duration>,
+    search_timeout: Option<Duration>,
 }
 
 impl Pages {
     pub(crate) fn to_paging(self) -> Paging {
-        Paging { after: self.after, limit: self.limit, patience: self.timeout.unwrap_or(PATIENCE) }
+        Paging {
+            after: self.after,
+            limit: self.limit,
+            patience: self.search_timeout.unwrap_or(PATIENCE),
+        }
     }
 
     /// Says how to go on. Not on standard output, which holds only the table.

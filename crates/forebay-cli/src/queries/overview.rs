@@ -45,7 +45,7 @@ pub(crate) struct Queue {
     /// two are unknown while the queue's Redis is out of reach.
     pub(crate) undelivered: Option<u64>,
     /// Jobs that workers hold.
-    pub(crate) pending: Option<u64>,
+    pub(crate) running: Option<u64>,
     /// Those that were heard of lately. Always unknown for a hand-off.
     #[serde(skip_deserializing)]
     pub(crate) workers: Option<Vec<Worker>>,
@@ -81,7 +81,7 @@ impl Queue {
         let is_alive = |worker: &Holder| worker.is_alive(self.lease_seconds);
         let workers = transit.workers.into_iter().filter(is_alive).map(Worker::from).collect();
         self.workers = (!self.is_hand_off()).then_some(workers);
-        (self.undelivered, self.pending) = (Some(transit.undelivered), Some(transit.pending));
+        (self.undelivered, self.running) = (Some(transit.undelivered), Some(transit.pending));
     }
 }
 

@@ -20,7 +20,8 @@ pub(crate) struct Summary {
     /// The largest 200, largest first.
     pub(crate) groups: Vec<Group>,
     pub(crate) more_groups: u64,
-    /// When they were counted, in Unix seconds by the database's clock.
+    /// When they were counted, in Unix seconds by the database's clock. Only the dashboard asks.
+    #[serde(skip_serializing)]
     pub(crate) as_of: f64,
 }
 

@@ -125,7 +125,7 @@ impl Settings {
         let database = self.get("database-url", |url| Ok(Database::new(url)?))?;
         let database =
             database.ok_or_else(|| no_url("Postgres", "DATABASE_URL", "database-url"))?;
-        Ok(database.schema(self.client()?.schema())?)
+        Ok(database.in_schema(self.client()?.schema())?)
     }
 
     /// Without a Redis URL it serves only queues whose delivery is `postgres`.
@@ -142,7 +142,7 @@ impl Settings {
 
     /// A backend with the configured schema and prefix, on other servers than the configured ones.
     pub(crate) fn backend_at(&self, database_url: &str, redis_url: &str) -> Result<Backend> {
-        let database = Database::new(database_url)?.schema(self.client()?.schema())?;
+        let database = Database::new(database_url)?.in_schema(self.client()?.schema())?;
         self.prefixed(Backend::redis(database, redis_url)?)
     }
 

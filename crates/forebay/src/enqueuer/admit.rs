@@ -171,8 +171,8 @@ impl Term {
         // They come in order, but SQL does not promise it.
         shares.iter_mut().for_each(|share| share.rows.sort_by_key(|row| row.position));
 
-        // Every cursor goes back, scanned or not, since this is the only time that it is told.
         let snapshot = snapshot.ok_or(sqlx::Error::RowNotFound)?;
+        // Every plain lane goes back, scanned or not, since this is the only time that it is told.
         if let Some(xid) = self.snapshot.first_ended(&snapshot) {
             self.queues.iter_mut().for_each(|queue| queue.flow.lanes.rewind_plain(xid));
         }

@@ -75,6 +75,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::enqueuer::snapshot::Snapshot;
 
     #[derive(Clone, Debug)]
     enum Step {
@@ -97,7 +98,7 @@ mod tests {
         next: (i64, i64),
         xmax: i64,
         open: Vec<(i64, Vec<Position>)>,
-        open_at_last_scan: Vec<i64>,
+        last_scan: Snapshot,
         visible: BTreeSet<Position>,
     }
 
@@ -131,14 +132,12 @@ mod tests {
         }
 
         fn scan(&mut self, limit: usize, locked: u8) {
-            let open: Vec<_> =
-                self.open.iter().map(|(xid, _)| *xid).filter(|xid| *xid < self.xmax).collect();
-            if let Some(&ended) =
-                self.open_at_last_scan.iter().filter(|xid| !open.contains(xid)).min()
-            {
+            let open = self.open.iter().map(|(xid, _)| *xid).filter(|xid| *xid < self.xmax);
+            let snapshot = Snapshot { xmax: self.xmax, open: open.collect() };
+            if let Some(ended) = self.last_scan.first_ended(&snapshot) {
                 self.cursor.rewind(Position::before(ended));
             }
-            self.open_at_last_scan = open;
+            self.last_scan = snapshot;
             let at = self.cursor.position();
             let rows: Vec<_> =
                 self.visible.iter().copied().filter(|row| *row > at).take(limit).collect();
@@ -168,7 +167,7 @@ mod tests {
                 next: (1, 0),
                 xmax: 1,
                 open: Vec::new(),
-                open_at_last_scan: Vec::new(),
+                last_scan: Snapshot::default(),
                 visible: BTreeSet::new(),
             };
             steps.into_iter().for_each(|step| model.step(step));

@@ -130,7 +130,7 @@ impl Counts {
 /// What the leader remembers of a queue.
 struct Flight {
     undelivered: Shown,
-    pending: Shown,
+    running: Shown,
     window: Shown,
     paused: Shown,
     blocked: [Shown; 3],
@@ -145,7 +145,7 @@ impl Flight {
         };
         Self {
             undelivered: Shown::of("forebay_undelivered_jobs", name),
-            pending: Shown::of("forebay_pending_jobs", name),
+            running: Shown::of("forebay_running_jobs", name),
             window: Shown::of("forebay_window_used_ratio", name),
             paused: Shown::of("forebay_queue_paused", name),
             blocked: ["no_redis", "failing", "redis_full"].map(blocked),
@@ -156,7 +156,7 @@ impl Flight {
     fn show(&mut self, queue: &Queue) {
         let (unread, (jobs, bytes)) = (queue.load().undelivered, queue.window_use());
         self.undelivered.0.set((unread + queue.strays.len() + queue.listed) as f64);
-        self.pending.0.set(queue.ledger.len().saturating_sub(unread + queue.done.len()) as f64);
+        self.running.0.set(queue.ledger.len().saturating_sub(unread + queue.done.len()) as f64);
         let by_jobs = jobs as f64 / queue.settings.window() as f64;
         self.window.0.set(by_jobs.max(bytes as f64 / queue.settings.window_bytes() as f64));
         self.paused.0.set(u8::from(queue.flow.flight.rules.queue.paused));
@@ -170,7 +170,7 @@ impl Flight {
         if no_redis || failing || queue.route.delivery.is_hand_off() {
             self.consumers = None;
         } else {
-            let shown = || Shown::of("forebay_consumers", &queue.name);
+            let shown = || Shown::of("forebay_workers", &queue.name);
             self.consumers.get_or_insert_with(shown).0.set(queue.workers as f64);
         }
     }

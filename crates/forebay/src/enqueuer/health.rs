@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::entry::unix_millis;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::servers::Servers;
 
 const PING_EVERY: Duration = Duration::from_secs(1);
@@ -48,9 +48,10 @@ impl Health {
     }
 
     /// Whether it reaches its servers, and if not, why. A standby is ready too.
-    pub fn ready(&self) -> Result<(), String> {
+    pub fn ready(&self) -> Result<(), Error> {
         let state = self.0.lock();
-        state.postgres.clone().and(state.redis.clone())
+        state.postgres.clone().map_err(|why| Error::new(ErrorKind::Postgres, why))?;
+        state.redis.clone().map_err(|why| Error::new(ErrorKind::Redis, why))
     }
 
     pub(super) fn set_leader(&self, leader: bool) {

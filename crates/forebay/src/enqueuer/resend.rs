@@ -77,7 +77,10 @@ impl Term {
             } else if let Some(broken) = queue.feed.broken().filter(|_| queue.epoch > 0) {
                 let (name, cause) = (queue.name.clone(), broken.cause.clone());
                 let jobs = queue.ledger.len() + queue.strays.len();
-                let hint = (cause == "trimmed").then_some("workers must never XDEL or XTRIM");
+                let hint = match queue.route.delivery.is_hand_off() {
+                    true => Some("this queue is handed off, so jobs already pushed may be lost"),
+                    false => (cause == "trimmed").then_some("workers must never XDEL or XTRIM"),
+                };
                 tracing::warn!(
                     queue = &*name,
                     cause,

@@ -21,7 +21,8 @@ impl Snapshot {
         parse().ok_or_else(|| Error::new(ErrorKind::Postgres, "Postgres sent a malformed snapshot"))
     }
 
-    /// The first of its open transactions that had ended by the `later` one.
+    /// The first of its open transactions that had ended by the `later` one. `scan.sql` has already
+    /// begun there, by the same rule.
     pub(super) fn first_ended(&self, later: &Self) -> Option<i64> {
         self.open.iter().copied().find(|xid| later.open.binary_search(xid).is_err())
     }

@@ -56,7 +56,7 @@ pub(super) struct Term {
     /// The queue whose backlog was served last, and the one that was last checked for new jobs.
     pub(super) served: usize,
     pub(super) probed: usize,
-    /// That of the last scan.
+    /// The last scan's.
     pub(super) snapshot: Snapshot,
     /// The last seq given out, and which server and timeline this is. Set by the takeover.
     pub(super) last_seq: i64,

@@ -37,9 +37,9 @@ async fn a_backlog_is_worked_off(delivery: &str) {
         ("jobs{queue=q,state=in_flight}", 8.0),
         ("jobs{queue=q,state=dead}", 0.0),
         ("undelivered_jobs{queue=q}", 8.0),
-        ("pending_jobs{queue=q}", 0.0),
+        ("running_jobs{queue=q}", 0.0),
         ("window_used_ratio{queue=q}", 1.0),
-        ("consumers{queue=q}", 0.0),
+        ("workers{queue=q}", 0.0),
         ("queue_paused{queue=q}", 0.0),
         ("queue_blocked{queue=q,cause=failing}", 0.0),
         ("completed_jobs_total{queue=q}", 0.0),
@@ -84,8 +84,8 @@ async fn a_backlog_is_worked_off(delivery: &str) {
         ("jobs{queue=q,state=in_flight}", 4.0),
         ("jobs{queue=q,state=dead}", 1.0),
         ("undelivered_jobs{queue=q}", 1.0),
-        ("pending_jobs{queue=q}", 3.0),
-        ("consumers{queue=q}", 1.0),
+        ("running_jobs{queue=q}", 3.0),
+        ("workers{queue=q}", 1.0),
         ("window_used_ratio{queue=q}", 0.5),
         ("completed_jobs_total{queue=q}", 6.0),
     ];
@@ -128,7 +128,7 @@ async fn a_lease_expires(delivery: &str) {
     site.enqueue("hold --queue q --backoff 1h");
     shows(&worker, &[("worker_busy_slots", 1.0)]).await;
     worker.freeze();
-    shows(&leader, &[("reclaimed_jobs_total{queue=q}", 1.0), ("pending_jobs{queue=q}", 0.0)]).await;
+    shows(&leader, &[("reclaimed_jobs_total{queue=q}", 1.0), ("running_jobs{queue=q}", 0.0)]).await;
     let suspects = include_str!("../../../../docs/runbook.md").split("```sql").nth(1).unwrap();
     assert_eq!(site.sql(suspects.split_once("```").unwrap().0).await.len(), 1);
     worker.thaw();
@@ -150,7 +150,7 @@ async fn the_backlog_stays_true_while_redis_is_down_or_full() {
     let well = [
         ("jobs{queue=q,state=in_flight}", 3.0),
         ("undelivered_jobs{queue=q}", 3.0),
-        ("consumers{queue=q}", 0.0),
+        ("workers{queue=q}", 0.0),
         ("queue_blocked{queue=q,cause=failing}", 0.0),
     ];
     shows(&leader, &well).await;
@@ -161,7 +161,7 @@ async fn the_backlog_stays_true_while_redis_is_down_or_full() {
     let all = shows(&leader, &[("jobs{queue=q,state=staged}", 5.0), well[0], well[1]]).await;
     assert!(all["oldest_ready_job_age_seconds{queue=q}"] >= 1000.0);
     assert!(all["errors_total{server=redis}"] > 0.0);
-    assert_eq!(all.get("consumers{queue=q}"), None, "unknown is not none");
+    assert_eq!(all.get("workers{queue=q}"), None, "unknown is not none");
 
     redis.restart().unwrap();
     let resent = ("resends_total{queue=q,cause=missing}", 1.0);

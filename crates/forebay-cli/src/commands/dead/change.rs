@@ -153,11 +153,10 @@ impl Outcome {
     fn print(&self, change: Change, format: Format) -> Result<()> {
         let (jobs, not_dead) = (output::count(self.done, "job"), &self.not_dead);
         if change == Change::Retry {
-            let data =
-                json!({ "retried": self.done, "key_held": self.key_held, "not_dead": not_dead });
+            let data = json!({ "retried": self.done, "key_held": self.key_held, "not_dead_ids": not_dead });
             format.print(data, |_| format!("Staged {jobs} again."))
         } else {
-            let data = json!({ "deleted": self.done, "not_dead": not_dead });
+            let data = json!({ "deleted": self.done, "not_dead_ids": not_dead });
             format.print(data, |_| format!("Deleted {jobs}."))
         }
     }

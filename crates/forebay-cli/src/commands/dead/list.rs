@@ -22,7 +22,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
     let filter = args.filter.into();
-    let page = inquire(settings, Some("--timeout 5m"), async |client, db| {
+    let page = inquire(settings, Some("--search-timeout 5m"), async |client, db| {
         Ok(queries::dead_jobs(client, db, &filter, args.pages.to_paging()).await?)
     })
     .await?;

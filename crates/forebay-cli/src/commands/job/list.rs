@@ -30,7 +30,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, format: Format, settings: &Settings) -> Result<()> {
     let Traits { queue, kind, tenant, payload } = args.traits;
     let filter = JobFilter { queue, kind, state: args.state, tenant, payload, error: args.error };
-    let page = inquire(settings, Some("--timeout 5m"), async |client, db| {
+    let page = inquire(settings, Some("--search-timeout 5m"), async |client, db| {
         Ok(queries::jobs(client, db, &filter, args.pages.to_paging()).await?)
     })
     .await?;

@@ -35,7 +35,7 @@ const STAGES = /** @type {const} */ ([
   },
   {
     name: "running",
-    field: "pending",
+    field: "running",
     label: "Running",
     state: "in_flight",
     meaning: "Held by a worker",

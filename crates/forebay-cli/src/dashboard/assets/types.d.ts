@@ -31,7 +31,7 @@ export interface Queue {
   staged: number;
   in_flight: number;
   undelivered: number | null;
-  pending: number | null;
+  running: number | null;
   completed: number;
   dead: number;
   approximate: string[];
@@ -140,7 +140,7 @@ export interface Schedule {
   missed: string;
   queue: string;
   kind: string;
-  last_run: string | null;
-  next_run: string | null;
+  last_tick: string | null;
+  next_tick: string | null;
   error: string | null;
 }

@@ -14,7 +14,7 @@ WITH taken AS (
 ), buried AS (
     INSERT INTO forebay.dead_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
         enqueued_at, payload_bytes, run_at, attempt, errors)
-    SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+    SELECT id, queue, kind, payload, headers, max_attempts, priority, nullif(tenant, ''), order_key, options,
         enqueued_at, payload_bytes, run_at, attempt, fatal_errors
     FROM taken WHERE fatal_errors IS NOT NULL
     RETURNING id, forebay.conclude('dead', id, kind, options, attempt, errors)

@@ -9,6 +9,7 @@ WITH taken AS (
       -- Locking writes to the row and the log, so it is done only where someone else has been.
       AND CASE WHEN job.xmax = 0 THEN true ELSE EXISTS (
           SELECT FROM forebay.staged_jobs WHERE ctid = job.ctid FOR UPDATE SKIP LOCKED) END
+    -- Those of fixed width first, which Postgres finds without walking the row.
     RETURNING id, run_at, enqueued_at, width_bucket(id, $2) AS n, max_attempts, priority, payload_bytes,
         CASE WHEN attempt < 0 THEN 1 WHEN attempt < 2147483647 THEN attempt + 1 ELSE attempt END AS attempt,
         queue, kind, payload, tenant, headers, order_key, options, errors
@@ -25,6 +26,7 @@ WITH taken AS (
     -- Recorded in a sequence, which leaves no dead row behind, so that no seq is given out twice.
     WHERE (SELECT setval('forebay.entry_seq', $5)) IS NOT NULL
 )
+-- No row is sent until the inserts above are done too.
 -- The usual numbers are left NULL, which costs nothing to send. `Fields::from_columns` puts them back.
 SELECT n, kind, nullif(attempt, 1), nullif(max_attempts, 12),
     CASE WHEN options ? 'private' OR queue = ANY ($6) THEN 'null' ELSE payload END, headers::text, options::text, run_at

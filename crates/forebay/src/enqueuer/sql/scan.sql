@@ -10,6 +10,7 @@ FROM (
     SELECT share.n, share.queue, share.priority, share.tenant, share.until, share.ask,
            share.queue = ANY ($9) AS is_handed_off, least(share.xid, ended.xid) AS xid,
            CASE WHEN ended.xid <= share.xid THEN '-9223372036854775808' ELSE share.id END AS id
+    -- As `Snapshot::first_ended`, by which the cursors go back afterwards.
     FROM (SELECT min(xid) AS xid FROM unnest($8) AS xid
           WHERE pg_visible_in_snapshot(xid::text::xid8, (SELECT pg_current_snapshot()))) AS ended,
          unnest($1, $2, $3, $4, $5, $6, $7) WITH ORDINALITY AS share (queue, priority, tenant, xid, id, until, ask, n)

@@ -10,7 +10,7 @@ WITH taken AS (
 ), buried AS (
     INSERT INTO forebay.dead_jobs (id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
         enqueued_at, payload_bytes, run_at, attempt, errors)
-    SELECT id, queue, kind, payload, headers, max_attempts, priority, tenant, order_key, options,
+    SELECT id, queue, kind, payload, headers, max_attempts, priority, nullif(tenant, ''), order_key, options,
         enqueued_at, payload_bytes, run_at, attempt - 1, forebay.add_expiry(errors, attempt - 1)
     FROM taken WHERE fate = 'dead'
 ), staged AS (

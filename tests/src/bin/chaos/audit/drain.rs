@@ -18,7 +18,7 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(180);
 
 /// Removes the schedules once they have caught up. Returns the effect that each tick must have.
 pub(super) async fn end_schedules(postgres: &mut PgConnection) -> Result<Vec<String>> {
-    const BEHIND: &str = "SELECT EXISTS (SELECT FROM forebay.schedules WHERE next_tick <= now())";
+    const BEHIND: &str = "SELECT EXISTS (SELECT FROM forebay.cron_entries WHERE due_at <= now())";
     const END: &str = r#"
         WITH ended AS (DELETE FROM forebay.cron_entries RETURNING name, due_at)
         SELECT format('tick %s of %s', to_char(tick AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'), name)

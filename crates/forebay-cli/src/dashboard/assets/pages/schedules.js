@@ -18,10 +18,10 @@ export async function schedules() {
     ],
     ["Queue", (s) => clipped(s.queue)],
     ["Missed runs", (s) => s.missed],
-    ["Last run", (s) => moment(s.last_run) ?? "never", "tight"],
+    ["Last run", (s) => moment(s.last_tick) ?? "never", "tight"],
     [
       "Next run",
-      (s) => (s.error ? [badge("fault", "stopped"), prose(s.error)] : moment(s.next_run)),
+      (s) => (s.error ? [badge("fault", "stopped"), prose(s.error)] : moment(s.next_tick)),
     ],
   ]);
   return [
