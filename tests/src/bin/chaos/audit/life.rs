@@ -155,7 +155,11 @@ fn key_held_twice(Case { jobs, repeats, .. }: &Case) -> Vec<String> {
         for (first, next) in holders.iter().zip(holders.iter().skip(1)) {
             let is_held = match hold {
                 Hold::WholeRun => true,
-                Hold::Unfinished => first.unfinished_at(*repeats) > Some(next.order.enqueued_at),
+                // A cancel frees the key at its commit, though a worker may yet read the job.
+                Hold::Unfinished => {
+                    first.unfinished_at(*repeats) > Some(next.order.enqueued_at)
+                        && first.cancels.iter().all(|cancel| cancel.at > next.order.enqueued_at)
+                }
                 // The first cannot leave staging before its commit.
                 Hold::Debounce => std::ptr::eq(first.order, next.order),
             };
