@@ -76,9 +76,12 @@ async fn a_scrape_asks_postgres_nothing_and_so_costs_the_same_for_any_backlog() 
     );
     let (leader, id) = (Process::spawn(&mut site.command(&words)), site.enqueue("a"));
     site.job_in("in_flight", id).await;
+    // The move is visible a moment before the leader hears that it has committed.
+    let counted = "forebay_enqueuer_batch_jobs_count 1";
+    super::answer(&leader, "/metrics", 200, counted).await;
     link.silence();
     let (status, text) = get(&leader, "/metrics").await;
-    assert!(status == 200 && text.contains("forebay_enqueuer_batch_jobs_count 1"), "{text}");
+    assert!(status == 200 && text.contains(counted), "{text}");
 }
 
 #[tokio::test]
