@@ -1,9 +1,11 @@
 //! Every integration test, linked into one binary.
 
+mod batches;
 mod bench;
 mod cli;
 mod conformance;
 mod deployments;
+mod drivers;
 mod faults;
 mod flow;
 mod handoff;
@@ -18,18 +20,22 @@ mod mending;
 mod migrations;
 mod mistakes;
 mod outcomes;
+mod pipe;
 mod plans;
 mod producers;
 mod queries;
 mod reclaiming;
 mod row;
 mod scale;
+mod scenarios;
 mod shop;
 mod staging;
 mod stored;
 mod streams;
 mod surface;
 mod switching;
+mod testing;
+mod topics;
 mod versions;
 mod workers;
 mod workflows;

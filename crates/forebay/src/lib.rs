@@ -119,12 +119,14 @@ pub use client::admin::{
 };
 pub use client::benchmark::{Benchmark, WaitReason};
 pub use client::cron::{Missed, Schedule};
-pub use client::enqueue::{Enqueue, Enqueued, Outbox};
+pub use client::driver::*;
+pub use client::enqueue::*;
 pub use client::queries::{
     DeadBatch, DeadCursor, DeadFilter, DeadGroup, DeadJobPreview, DeadSummary, ImportedJob,
     JobFilter, JobPage, JobPreview, Paging, Precision, WorkflowFilter, WorkflowGraph,
     WorkflowHoldup, WorkflowPage, WorkflowStep,
 };
+pub use client::topics::*;
 pub use client::workflow::{
     CreatedWorkflow, Member, NewWorkflow, WorkflowJob, WorkflowState, WorkflowStatus,
 };
@@ -145,5 +147,5 @@ pub use {
     runtime::enqueuer::{Enqueuer, Health},
     runtime::failure::Failure,
     runtime::redis::RedisNode,
-    runtime::worker::{Context, Next, Worker, run_handler},
+    runtime::worker::*,
 };

@@ -3,8 +3,10 @@
 pub(crate) mod admin;
 pub(crate) mod benchmark;
 pub(crate) mod cron;
+pub(crate) mod driver;
 pub(crate) mod enqueue;
 pub(crate) mod queries;
+pub(crate) mod topics;
 pub(crate) mod workflow;
 
 use crate::error::Result;

@@ -1,10 +1,8 @@
 //! What a handler knows about its attempt, and can do with it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use serde::Serialize;
-use sqlx::{Postgres, Transaction};
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -13,10 +11,6 @@ use super::attempt::Attempt;
 use crate::client::workflow::{WorkflowJob, WorkflowStatus};
 use crate::error::{Error, Result};
 use crate::job::limits;
-
-/// Rolls back the whole transaction, savepoints included, and leaves an aborted one in its place.
-const ABORT_ALL: &str =
-    "ROLLBACK AND CHAIN; DO $$ BEGIN RAISE 'aborted, because complete_in failed'; END $$";
 
 /// A handler's access to the worker's shared state, and to everything about the job except its
 /// payload. It is cheap to clone.
@@ -119,23 +113,6 @@ impl<S> Context<S> {
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
         self.attempt.tasks.get_or_init(TaskTracker::new).spawn(task.in_current_span())
-    }
-
-    /// Completes the job when `tx` commits, so that the transaction's writes happen exactly once.
-    /// Commit `tx` before the handler returns, or the attempt fails.
-    ///
-    /// If the job was reclaimed or cancelled, this fails with
-    /// [`LeaseLost`](crate::ErrorKind::LeaseLost). It also refuses a nested transaction. After any
-    /// error, no part of the transaction can commit.
-    pub async fn complete_in(&self, tx: &mut Transaction<'_, Postgres>) -> Result<()> {
-        self.attempt.is_transactional.store(true, Ordering::Release);
-        let (attempt, output) = (&self.attempt, self.attempt.output.lock().clone());
-        if let Err(error) = attempt.store.complete_in(tx, attempt.id(), output).await {
-            // Otherwise the handler could roll back to a savepoint and commit its earlier writes.
-            sqlx::raw_sql(ABORT_ALL).execute(&mut **tx).await.ok();
-            return Err(error);
-        }
-        Ok(())
     }
 
     /// Immediately stores up to 16 KiB of JSON as a tracked job's progress. For a job that is not

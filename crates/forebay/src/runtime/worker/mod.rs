@@ -6,6 +6,7 @@
 
 mod active_source;
 mod attempt;
+mod completing;
 mod context;
 mod fetch;
 mod finish;
@@ -38,7 +39,7 @@ pub use hooks::Next;
 use run::{LONGEST_WAIT, Runner};
 use selector::Order;
 use supervisor::Supervisor;
-pub use testing::run_handler;
+pub use testing::*;
 
 const MAX_CONCURRENCY: usize = 100_000;
 const MAX_QUEUES: usize = 1000;

@@ -1,0 +1,1 @@
+//! The seam through which any Postgres driver can run a statement.

@@ -1,0 +1,1 @@
+//! Publishes events, and manages the subscriptions that turn them into jobs.

@@ -1,0 +1,1 @@
+-- A kind's policy, which applies to each of its jobs that does not say otherwise.

@@ -1,0 +1,1 @@
+-- Pauses that end by themselves.

@@ -1,0 +1,1 @@
+-- Completing several jobs in one statement.

@@ -1,0 +1,1 @@
+//! Handlers that take many jobs at once.

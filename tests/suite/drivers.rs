@@ -1,0 +1,1 @@
+//! Enqueuing and completing through drivers other than sqlx.

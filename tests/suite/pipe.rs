@@ -1,0 +1,1 @@
+//! The protocol of `forebay work --pipe`.

@@ -1,0 +1,1 @@
+//! One list of scenarios, for workers in every language.
