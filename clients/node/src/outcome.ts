@@ -1,0 +1,45 @@
+// Turns the end of a handler into the pipe's outcome.
+import { PermanentError, RetryError, Snooze } from './failures.js';
+import type { Attempt } from './job.js';
+
+const MAX_ERROR_CHARACTERS = 2000;
+const MAX_CAUSES = 5;
+
+export interface Outcome {
+  type: 'done' | 'committed' | 'retry' | 'permanent' | 'snooze' | 'pause_tenant' | 'pause_queue';
+  ref: number;
+  output?: string | undefined;
+  error?: string;
+  delay_ms?: number | undefined;
+}
+
+/** The error and its causes come first, and then the stack, so that a cut loses only frames. */
+function describe(thrown: unknown): string {
+  try {
+    if (!(thrown instanceof Error)) return typeof thrown === 'object' ? JSON.stringify(thrown) : String(thrown);
+    const lines = [String(thrown)];
+    for (let { cause } = thrown; cause instanceof Error && lines.length <= MAX_CAUSES; { cause } = cause) {
+      lines.push(`caused by ${cause}`);
+    }
+    return [...lines, ...(thrown.stack?.match(/^ +at .*/gm) ?? [])].join('\n');
+  } catch {
+    return 'the handler threw a value that cannot be printed';
+  }
+}
+
+export function success(attempt: Attempt, output: unknown): Outcome {
+  const { ref } = attempt;
+  return attempt.isCompleting
+    ? { type: 'committed', ref }
+    : { type: 'done', ref, output: attempt.encodeOutput(output) };
+}
+
+export function failure({ ref }: Attempt, thrown: unknown): Outcome {
+  if (thrown instanceof Snooze) {
+    return { type: thrown.pause ? `pause_${thrown.pause}` : 'snooze', ref, delay_ms: thrown.delay };
+  }
+  // Half of a surrogate pair, which the cut may leave, would be refused as malformed JSON.
+  const error = String(describe(thrown)).slice(0, MAX_ERROR_CHARACTERS).toWellFormed();
+  if (thrown instanceof PermanentError) return { type: 'permanent', ref, error };
+  return { type: 'retry', ref, error, delay_ms: thrown instanceof RetryError ? thrown.delay : undefined };
+}
