@@ -10,9 +10,16 @@ pub struct Error {
     message: String,
     /// Where the remedy starts in the message, if there is one.
     remedy_at: Option<usize>,
-    sqlx: Option<Box<sqlx::Error>>,
+    driver: Option<Box<DriverError>>,
     #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     redis: Option<RedisCode>,
+}
+
+/// The Postgres driver's own error, and the code that the server gave, if it answered.
+#[derive(Debug)]
+struct DriverError {
+    error: Box<dyn std::error::Error + Send + Sync>,
+    sqlstate: Option<String>,
 }
 
 /// What sort of [`Error`] happened.
@@ -91,11 +98,46 @@ impl Error {
 
     /// The database error behind this one, for callers who retry on serialization failures.
     pub fn as_sqlx(&self) -> Option<&sqlx::Error> {
-        self.sqlx.as_deref()
+        self.as_driver()
+    }
+
+    /// Like [`as_sqlx`](Self::as_sqlx), for the error type of any driver.
+    pub fn as_driver<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.driver.as_ref()?.error.downcast_ref()
+    }
+
+    /// The five-character code, if Postgres itself refused.
+    pub fn sqlstate(&self) -> Option<&str> {
+        self.driver.as_ref()?.sqlstate.as_deref()
+    }
+
+    /// Wraps a driver's error, for [`Outbox::run_statement`](crate::Outbox::run_statement).
+    ///
+    /// If Postgres refused the statement, `refusal` is its five-character code, which decides the
+    /// [`kind`](Self::kind), and its primary message. Leave out the detail, which may quote a row.
+    pub fn from_driver(
+        error: impl std::error::Error + Send + Sync + 'static,
+        refusal: Option<(String, String)>,
+    ) -> Self {
+        let described = match refusal.as_ref().map(|(code, cause)| (&**code, &**cause)) {
+            Some(("3F000" | "42P01" | "42883", cause)) => {
+                let missing = format!("Forebay's schema is missing or out of date ({cause})");
+                Self::new(ErrorKind::Setup, missing).with_remedy("run `forebay migrate`")
+            }
+            Some(("42501", cause)) => Self::new(ErrorKind::Setup, format!("Postgres: {cause}"))
+                .with_remedy("give this role the grants in the manual"),
+            Some(("FB001", cause)) => Self::new(ErrorKind::LeaseLost, cause),
+            Some(("FB002", cause)) => Self::new(ErrorKind::Setup, cause),
+            Some(("22023", cause)) => Self::invalid(cause),
+            Some((_, cause)) => Self::new(ErrorKind::Postgres, format!("Postgres: {cause}")),
+            None => Self::new(ErrorKind::Postgres, format!("Postgres: {error}")),
+        };
+        let driver = DriverError { error: error.into(), sqlstate: refusal.map(|(code, _)| code) };
+        Self { driver: Some(driver.into()), ..described }
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), remedy_at: None, sqlx: None, redis: None }
+        Self { kind, message: message.into(), remedy_at: None, driver: None, redis: None }
     }
 
     /// Adds what an operator can do about the error to the end of its text.
@@ -140,34 +182,18 @@ impl Error {
     pub(crate) fn message(&self) -> &str {
         &self.message
     }
-
-    /// The five-character code, if Postgres itself refused.
-    pub(crate) fn sqlstate(&self) -> Option<&str> {
-        Some(server_error(self.as_sqlx()?)?.code())
-    }
 }
 
-fn server_error(error: &sqlx::Error) -> Option<&sqlx::postgres::PgDatabaseError> {
-    error.as_database_error()?.try_downcast_ref()
+/// The code and the message, if Postgres itself refused.
+pub(crate) fn sqlx_refusal(error: &sqlx::Error) -> Option<(String, String)> {
+    let error = error.as_database_error()?;
+    Some((error.code()?.into(), error.message().into()))
 }
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        // Only the message is shown: the detail beside it may quote a row.
-        let described = match server_error(&error).map(|e| (e.code(), e.message())) {
-            Some(("3F000" | "42P01" | "42883", cause)) => {
-                let missing = format!("Forebay's schema is missing or out of date ({cause})");
-                Self::new(ErrorKind::Setup, missing).with_remedy("run `forebay migrate`")
-            }
-            Some(("42501", cause)) => Self::new(ErrorKind::Setup, format!("Postgres: {cause}"))
-                .with_remedy("give this role the grants in the manual"),
-            Some(("FB001", cause)) => Self::new(ErrorKind::LeaseLost, cause),
-            Some(("FB002", cause)) => Self::new(ErrorKind::Setup, cause),
-            Some(("22023", cause)) => Self::invalid(cause),
-            Some((_, cause)) => Self::new(ErrorKind::Postgres, format!("Postgres: {cause}")),
-            None => Self::new(ErrorKind::Postgres, format!("Postgres: {error}")),
-        };
-        Self { sqlx: Some(Box::new(error)), ..described }
+        let refusal = sqlx_refusal(&error);
+        Self::from_driver(error, refusal)
     }
 }
 

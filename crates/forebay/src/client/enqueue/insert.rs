@@ -3,13 +3,12 @@
 //! Each write is one statement with no savepoint, so dropping its future leaves the caller's
 //! connection clean.
 
+use serde::Deserialize;
 use serde_json::value::RawValue;
-use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::query::Query;
 use sqlx::types::Json;
-use sqlx::{PgConnection, Postgres, Row as _};
 
 use super::{Enqueued, Row};
+use crate::client::driver::{Connection, Query};
 use crate::error::{Error, Result};
 use crate::job::NewJob;
 use crate::postgres::schema::Schema;
@@ -30,11 +29,11 @@ const CREATE_WORKFLOW: &str = concat!(
     include_str!("create_workflow.sql")
 );
 
-pub(super) async fn one(row: Row, schema: &Schema, tx: &mut PgConnection) -> Result<Enqueued> {
-    if row.extras.is_some() {
-        let enqueued = Batch { rows: vec![row], bytes: 0 }.insert(schema, tx).await?.pop();
+pub(super) async fn one(row: Row, schema: &Schema, mut db: Connection<'_>) -> Result<Enqueued> {
+    let (Connection::Sqlx(tx), None) = (&mut db, &row.extras) else {
+        let enqueued = Batch { rows: vec![row], bytes: 0 }.insert(schema, &mut db).await?.pop();
         return Ok(enqueued.ok_or(sqlx::Error::RowNotFound)?);
-    }
+    };
     // The payload is sent as jsonb, because Postgres would set up a cast anew for each statement.
     let payload = RawValue::from_string(row.payload)
         .map_err(|_| Error::invalid("payload must serialize to JSON"))?;
@@ -44,7 +43,7 @@ pub(super) async fn one(row: Row, schema: &Schema, tx: &mut PgConnection) -> Res
         .bind(Json(payload))
         .bind(row.payload_bytes)
         .bind(row.max_attempts);
-    Ok(Enqueued { id: id.fetch_one(tx).await?, duplicate: false })
+    Ok(Enqueued { id: id.fetch_one(&mut **tx).await?, duplicate: false })
 }
 
 /// The rows of one statement, which all have the same workflow or none.
@@ -85,35 +84,35 @@ impl Batch {
     pub(super) async fn insert(
         self,
         schema: &Schema,
-        tx: &mut PgConnection,
+        db: &mut Connection<'_>,
     ) -> Result<Vec<Enqueued>> {
         let query = match self.rows[0].workflow {
-            Some(workflow) => self.with_extras(schema, ADD_MEMBERS).bind(workflow),
-            None if self.rows.iter().any(|row| row.has_claims) => self.with_extras(schema, CLAIM),
-            None if self.rows.iter().any(|row| row.extras.is_some()) => {
-                self.with_extras(schema, INSERT)
+            Some(workflow) => self.bind_with_extras(db.query(schema, ADD_MEMBERS)).bind(workflow),
+            None if self.rows.iter().any(|row| row.has_claims) => {
+                self.bind_with_extras(db.query(schema, CLAIM))
             }
-            None => self.query(schema, include_str!("insert_many.sql")),
+            None if self.rows.iter().any(|row| row.extras.is_some()) => {
+                self.bind_with_extras(db.query(schema, INSERT))
+            }
+            None => self.bind(db.query(schema, include_str!("insert_many.sql"))),
         };
-        answers(&query.fetch_one(tx).await?)
+        Ok(query.answer::<Inserted>().await?.jobs())
     }
 
     /// Creates a workflow of these jobs, given its name, whether it is open, and its retention in seconds.
     pub(crate) async fn create_workflow(
         self,
         schema: &Schema,
-        tx: &mut PgConnection,
+        db: &mut Connection<'_>,
         (name, is_open, keep_for): (&str, bool, Option<f64>),
     ) -> Result<(i64, Vec<Enqueued>)> {
-        let create = self.with_extras(schema, CREATE_WORKFLOW).bind(name).bind(is_open);
-        // Not `fetch_one`, which returns before a lone statement has committed.
-        let row =
-            create.bind(keep_for).fetch_all(tx).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
-        Ok((row.try_get(2)?, answers(&row)?))
+        let create = self.bind_with_extras(db.query(schema, CREATE_WORKFLOW));
+        let inserted: Inserted = create.bind(name).bind(is_open).bind(keep_for).answer().await?;
+        Ok((inserted.workflow, inserted.jobs()))
     }
 
-    fn query(&self, schema: &Schema, sql: &'static str) -> Query<'static, Postgres, PgArguments> {
-        sqlx::query(schema.sql(sql))
+    fn bind<'q>(&self, query: Query<'q>) -> Query<'q> {
+        query
             .bind(self.column(|row| &*row.queue))
             .bind(self.column(|row| &*row.kind))
             .bind(self.column(|row| &*row.payload))
@@ -121,12 +120,8 @@ impl Batch {
             .bind(self.column(|row| row.max_attempts))
     }
 
-    fn with_extras(
-        &self,
-        schema: &Schema,
-        sql: &'static str,
-    ) -> Query<'static, Postgres, PgArguments> {
-        self.query(schema, sql).bind(self.column(|row| row.extras.as_deref().unwrap_or("{}")))
+    fn bind_with_extras<'q>(&self, query: Query<'q>) -> Query<'q> {
+        self.bind(query).bind(self.column(|row| row.extras.as_deref().unwrap_or("{}")))
     }
 
     fn column<'a, T>(&'a self, field: impl Fn(&'a Row) -> T) -> Vec<T> {
@@ -134,9 +129,22 @@ impl Batch {
     }
 }
 
-/// Reads the jobs' ids, and which were duplicates. A statement that can have none lists none.
-fn answers(row: &PgRow) -> Result<Vec<Enqueued>> {
-    let (ids, duplicates): (Vec<i64>, Vec<bool>) = (row.try_get(0)?, row.try_get(1)?);
-    let duplicates = duplicates.into_iter().chain(std::iter::repeat(false));
-    Ok(ids.into_iter().zip(duplicates).map(|(id, duplicate)| Enqueued { id, duplicate }).collect())
+/// What each statement of a batch answers.
+#[derive(Deserialize)]
+struct Inserted {
+    ids: Vec<i64>,
+    /// A statement that can have no duplicates lists none.
+    #[serde(default)]
+    duplicates: Vec<bool>,
+    /// The id of the workflow, if the statement created one.
+    #[serde(default)]
+    workflow: i64,
+}
+
+impl Inserted {
+    fn jobs(self) -> Vec<Enqueued> {
+        let duplicates = self.duplicates.into_iter().chain(std::iter::repeat(false));
+        let jobs = self.ids.into_iter().zip(duplicates);
+        jobs.map(|(id, duplicate)| Enqueued { id, duplicate }).collect()
+    }
 }

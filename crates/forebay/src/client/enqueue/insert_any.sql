@@ -1,4 +1,4 @@
--- Follows read_jobs.sql. Returns the ids, in order, and no duplicates.
+-- Follows read_jobs.sql. Returns the ids, in order.
 , staged AS (
     INSERT INTO forebay.staged_jobs (queue, kind, payload, payload_bytes, max_attempts, headers, run_at, priority,
         tenant, order_key, options, laned)
@@ -7,4 +7,4 @@
     FROM job
     RETURNING id
 )
-SELECT array_agg(id), '{}'::boolean[] FROM staged
+SELECT json_build_object('ids', array_agg(id))::text AS answer FROM staged

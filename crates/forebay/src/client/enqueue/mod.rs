@@ -73,12 +73,12 @@ impl Client {
         // Read outside the future, so that the iterator need not be `Send`.
         let jobs = jobs.into_iter().map(Into::into);
         match tx.target() {
-            Target::Postgres(tx) => {
+            Target::Postgres(mut db) => {
                 let (batches, schema) = (insert::batches(jobs), self.schema.clone());
                 Box::pin(async move {
                     let mut enqueued = Vec::new();
                     for batch in batches? {
-                        enqueued.extend(batch.insert(&schema, tx).await?);
+                        enqueued.extend(batch.insert(&schema, &mut db).await?);
                     }
                     Ok(enqueued)
                 })

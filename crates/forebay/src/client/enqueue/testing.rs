@@ -12,6 +12,7 @@ const MOST_JOBS: usize = 10_000;
 /// How many jobs a failed assertion shows, and how many characters of each.
 const SHOWN: (usize, usize) = (20, 200);
 
+#[derive(serde::Deserialize)]
 pub(crate) struct Listed {
     pub(crate) queue: String,
     pub(crate) kind: String,
@@ -60,16 +61,9 @@ impl Client {
 
     async fn list(&self, tx: &mut impl Outbox) -> Result<Vec<Listed>> {
         let jobs: Vec<_> = match tx.target() {
-            Target::Postgres(tx) => {
-                let list = "SELECT queue::text, kind::text, payload::text FROM forebay.staged_jobs \
-                            WHERE xid = txid_current_if_assigned() ORDER BY id LIMIT $1";
-                let rows = sqlx::query_as(self.schema.sql(list))
-                    .bind(MOST_JOBS as i64 + 1)
-                    .fetch_all(tx)
-                    .await?;
-                rows.into_iter()
-                    .map(|(queue, kind, payload)| Listed { queue, kind, payload })
-                    .collect()
+            Target::Postgres(mut db) => {
+                let list = db.query(&self.schema, include_str!("list.sql"));
+                list.bind(MOST_JOBS as i64 + 1).answer().await?
             }
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => memory.waiting(),

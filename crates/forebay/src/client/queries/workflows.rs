@@ -8,6 +8,7 @@ use super::filter::{check_limit, checked};
 use super::{Paging, SEARCH_TIMEOUT, bind, rows, snapshot};
 use crate::client::Client;
 use crate::client::admin::JobState;
+use crate::client::driver::Connection;
 use crate::client::workflow::status::read_status;
 use crate::client::workflow::{WorkflowState, WorkflowStatus};
 use crate::error::Result;
@@ -135,7 +136,9 @@ impl Client {
         id: i64,
     ) -> Result<Option<WorkflowGraph>> {
         let mut tx = snapshot(connection, SEARCH_TIMEOUT * 2).await?;
-        let Some(status) = read_status(&self.schema, &mut tx, id).await? else { return Ok(None) };
+        let Some(status) = read_status(&self.schema, Connection::Sqlx(&mut tx), id).await? else {
+            return Ok(None);
+        };
         // The statistics may date from when the tables were empty, and a nested loop over two lists of
         // members would then take hours.
         sqlx::raw_sql("SET LOCAL enable_nestloop = off").execute(&mut *tx).await?;

@@ -5,7 +5,7 @@ pub(crate) mod status;
 
 use std::time::Duration;
 
-use sqlx::{PgPool, Postgres};
+use sqlx::PgPool;
 
 use crate::client::Client;
 use crate::client::enqueue::{Batch, Outbox, Target};
@@ -29,11 +29,11 @@ impl Client {
     ) -> Result<CreatedWorkflow> {
         let jobs = workflow.take_jobs()?;
         let (id, jobs) = match tx.target() {
-            Target::Postgres(tx) => {
+            Target::Postgres(mut db) => {
                 let batch = Batch::whole(jobs, MOST_BYTES)?.ok_or_else(too_large)?;
                 let keep_for = workflow.keep_for.map(|span| span.as_secs_f64());
                 let settings = (&*workflow.name, workflow.is_open, keep_for);
-                batch.create_workflow(&self.schema, tx, settings).await?
+                batch.create_workflow(&self.schema, &mut db, settings).await?
             }
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => {
@@ -46,7 +46,7 @@ impl Client {
     /// A workflow's state and counts, or `None` if there is no such workflow.
     pub async fn workflow(&self, tx: &mut impl Outbox, id: i64) -> Result<Option<WorkflowStatus>> {
         match tx.target() {
-            Target::Postgres(tx) => status::read_status(&self.schema, tx, id).await,
+            Target::Postgres(db) => status::read_status(&self.schema, db, id).await,
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => Ok(memory.workflow(id)),
         }
@@ -62,7 +62,7 @@ impl Client {
     ) -> Result<JobPage<WorkflowJob>> {
         self.workflow(tx, id).await?.ok_or_else(|| Error::no_workflow(id))?;
         match tx.target() {
-            Target::Postgres(tx) => status::read_members(&self.schema, tx, id, None, after).await,
+            Target::Postgres(db) => status::read_members(&self.schema, db, id, None, after).await,
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => memory.workflow_jobs(id, after),
         }
@@ -88,7 +88,10 @@ impl Client {
     /// Lets an open workflow end once its members have. Returns whether it was open.
     pub async fn close_workflow(&self, tx: &mut impl Outbox, id: i64) -> Result<bool> {
         match tx.target() {
-            Target::Postgres(tx) => self.call(tx, "SELECT forebay.close_workflow($1)", id).await,
+            Target::Postgres(mut db) => {
+                let close = "SELECT forebay.close_workflow($1)::text AS answer";
+                db.query(&self.schema, close).bind(id).answer().await
+            }
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => memory.close_workflow(id),
         }
@@ -98,7 +101,10 @@ impl Client {
     /// ones. Returns false if the workflow had already completed or been cancelled.
     pub async fn cancel_workflow(&self, tx: &mut impl Outbox, id: i64) -> Result<bool> {
         match tx.target() {
-            Target::Postgres(tx) => self.call(tx, "SELECT forebay.cancel_workflow($1)", id).await,
+            Target::Postgres(mut db) => {
+                let cancel = "SELECT forebay.cancel_workflow($1)::text AS answer";
+                db.query(&self.schema, cancel).bind(id).answer().await
+            }
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => memory.cancel_workflow(id),
         }
@@ -108,20 +114,12 @@ impl Client {
     /// Returns how many it staged.
     pub async fn retry_workflow(&self, tx: &mut impl Outbox, id: i64) -> Result<u64> {
         match tx.target() {
-            Target::Postgres(tx) => {
-                self.call(tx, "SELECT forebay.retry_workflow($1)", id).await.map(i64::unsigned_abs)
+            Target::Postgres(mut db) => {
+                let retry = "SELECT forebay.retry_workflow($1)::text AS answer";
+                db.query(&self.schema, retry).bind(id).answer().await
             }
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => memory.retry_workflow(id),
         }
-    }
-
-    async fn call<T>(&self, tx: &mut sqlx::PgConnection, sql: &'static str, id: i64) -> Result<T>
-    where
-        T: for<'a> sqlx::Decode<'a, Postgres> + sqlx::Type<Postgres> + Send + Unpin,
-    {
-        // Not `fetch_one`, which returns before a lone statement has committed.
-        let answers = sqlx::query_scalar(self.schema.sql(sql)).bind(id).fetch_all(tx).await?;
-        Ok(answers.into_iter().next().ok_or(sqlx::Error::RowNotFound)?)
     }
 }

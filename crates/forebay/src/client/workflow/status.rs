@@ -2,15 +2,13 @@
 
 use std::fmt;
 
-use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use sqlx::PgConnection;
-use sqlx::types::Json;
 
 use crate::client::admin::JobState;
 use crate::client::admin::job::decode;
+use crate::client::driver::Connection;
 use crate::client::queries::JobPage;
 use crate::error::Result;
 use crate::job::Callback;
@@ -112,17 +110,16 @@ impl fmt::Debug for WorkflowJob {
 
 pub(crate) async fn read_status(
     schema: &Schema,
-    db: &mut PgConnection,
+    mut db: Connection<'_>,
     id: i64,
 ) -> Result<Option<WorkflowStatus>> {
-    let find = sqlx::query_scalar(schema.sql(include_str!("status.sql"))).bind(id);
-    Ok(find.fetch_optional(db).await?.map(|Json(status)| status))
+    db.query(schema, include_str!("status.sql")).bind(id).answer().await
 }
 
 /// Reads the members after an id: all of a workflow's, or only those among the ascending `wanted`.
 pub(crate) async fn read_members(
     schema: &Schema,
-    db: &mut PgConnection,
+    mut db: Connection<'_>,
     workflow: i64,
     wanted: Option<&[i64]>,
     after: Option<i64>,
@@ -130,15 +127,8 @@ pub(crate) async fn read_members(
     let after = after.unwrap_or(0);
     let wanted = wanted.map(|ids| &ids[ids.partition_point(|&id| id <= after)..]);
     let wanted = wanted.map(|ids| &ids[..ids.len().min(PAGE.0 + 1)]);
-    let read = sqlx::query_scalar(schema.sql(include_str!("members.sql"))).bind(workflow);
-    let mut rows = read.bind(wanted).bind(after).bind(PAGE.0 as i64 + 1).fetch(db);
-    let (mut jobs, mut bytes) = (Vec::<WorkflowJob>::new(), 0);
-    while let Some(Json::<WorkflowJob>(job)) = rows.try_next().await? {
-        if jobs.len() == PAGE.0 || bytes > PAGE.1 {
-            return Ok(JobPage { next: jobs.last().map(|job| job.id), jobs });
-        }
-        bytes += job.bytes();
-        jobs.push(job);
-    }
-    Ok(JobPage { next: None, jobs })
+    let read =
+        db.query(schema, include_str!("members.sql")).bind(workflow).bind(wanted).bind(after);
+    let (jobs, next) = read.bind(PAGE.0 as i64).bind(PAGE.1 as i64).answer().await?;
+    Ok(JobPage { jobs, next })
 }

@@ -10,6 +10,7 @@ use sqlx::postgres::{PgPoolOptions, PgRow};
 use sqlx::{PgConnection, PgPool, Row};
 use tokio::time::Instant;
 
+use crate::client::driver::Connection;
 use crate::client::workflow::status::{read_members, read_status};
 use crate::client::workflow::{WorkflowJob, WorkflowStatus};
 use crate::error::{Error, Result};
@@ -17,7 +18,7 @@ use crate::postgres::database::Database;
 use crate::postgres::schema::Schema;
 use crate::runtime::delivery::attempts::{FailureKind, FailureRecorder, Outcome};
 use crate::runtime::delivery::entry::EntryId;
-use crate::runtime::delivery::store::{AttemptId, AttemptStore};
+use crate::runtime::delivery::store::{AttemptId, AttemptStore, Completion};
 use crate::runtime::link_speed::{LARGEST_JOB, LinkSpeed};
 use crate::runtime::outage::Outage;
 use crate::runtime::postgres::session::{Query, Session, is_refusal, read_only, within};
@@ -27,6 +28,9 @@ const CONNECTIONS: u32 = 4;
 const LIMIT: Duration = Duration::from_secs(3);
 /// How long a handler's read of its workflow may take, and how much it may hold.
 const WORKFLOW_READ: (Duration, usize) = (Duration::from_secs(60), 256 << 20);
+/// The most that the outputs of jobs that complete together may hold. Postgres drops a connection
+/// that sends it a gigabyte.
+const OUTPUT_BYTES: usize = 256 << 20;
 
 /// Records failures through the recorder's connection. Starting and tracking use a small pool,
 /// which opens connections as they are needed and closes them when idle.
@@ -107,7 +111,8 @@ async fn read_dependencies(
         sqlx::query_scalar(find).bind(job).fetch_optional(&mut *db).await?;
     let (mut jobs, mut bytes, mut after) = (Vec::new(), 0, None);
     loop {
-        let page = read_members(&schema, db, workflow, wanted.as_deref(), after).await?;
+        let page =
+            read_members(&schema, Connection::Sqlx(db), workflow, wanted.as_deref(), after).await?;
         bytes += page.jobs.iter().map(WorkflowJob::bytes).sum::<usize>();
         if bytes > WORKFLOW_READ.1 {
             return Err(Error::invalid("these dependencies and their outputs hold over 256 MiB")
@@ -157,8 +162,10 @@ impl AttemptStore for PostgresStore {
 
     async fn workflow(&self, id: i64) -> Result<Option<WorkflowStatus>> {
         let schema = self.database.client().schema.clone();
-        self.call(WORKFLOW_READ.0, |db| Box::pin(async move { read_status(&schema, db, id).await }))
-            .await
+        self.call(WORKFLOW_READ.0, |db| {
+            Box::pin(async move { read_status(&schema, Connection::Sqlx(db), id).await })
+        })
+        .await
     }
 
     async fn dependencies(&self, workflow: i64, job: i64) -> Result<Vec<WorkflowJob>> {
@@ -167,16 +174,26 @@ impl AttemptStore for PostgresStore {
             .await
     }
 
-    async fn complete_in(
-        &self,
-        tx: &mut PgConnection,
-        attempt: AttemptId,
-        output: Option<String>,
-    ) -> Result<()> {
-        self.query("SELECT forebay.complete($1, $2, $3::jsonb)", attempt)
-            .bind(output)
-            .execute(tx)
-            .await?;
-        Ok(())
+    async fn complete_in(&self, tx: &mut Connection<'_>, jobs: &[Completion]) -> Result<()> {
+        let schema = &self.database.client().schema;
+        if let [((id, entry), output)] = jobs {
+            let complete = "SELECT 'null' AS answer FROM forebay.complete($1, $2, $3::jsonb)";
+            return tx
+                .query(schema, complete)
+                .bind(id)
+                .bind(entry.text())
+                .bind(output)
+                .answer()
+                .await;
+        }
+        let (ids, (entries, outputs)): (Vec<_>, (Vec<_>, Vec<_>)) = jobs
+            .iter()
+            .map(|((id, entry), output)| (*id, (entry.text(), output.as_deref())))
+            .collect();
+        if outputs.iter().flatten().map(|output| output.len()).sum::<usize>() > OUTPUT_BYTES {
+            return Err(Error::invalid("jobs that complete together can have 256 MiB of outputs"));
+        }
+        let complete = "SELECT 'null' AS answer FROM forebay.complete_many($1, $2, $3::jsonb[])";
+        tx.query(schema, complete).bind(ids).bind(entries).bind(outputs).answer().await
     }
 }

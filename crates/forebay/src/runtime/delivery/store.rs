@@ -1,8 +1,8 @@
 //! The interface through which a worker or a consumer records what became of its attempts.
 
 use async_trait::async_trait;
-use sqlx::PgConnection;
 
+use crate::client::driver::Connection;
 use crate::client::workflow::{WorkflowJob, WorkflowStatus};
 use crate::error::{Error, Result};
 use crate::runtime::delivery::attempts::{FailureKind, Outcome};
@@ -11,6 +11,9 @@ use crate::runtime::outage::Outage;
 
 /// Identifies an attempt by its job's id and its entry's id.
 pub(crate) type AttemptId = (i64, EntryId);
+
+/// An attempt that is to be completed, and its output.
+pub(crate) type Completion = (AttemptId, Option<String>);
 
 /// The place where jobs are stored: Postgres for every delivery, or memory in tests.
 ///
@@ -51,13 +54,8 @@ pub(crate) trait AttemptStore: Send + Sync {
     /// Returns a member's dependencies, or all the members if the job is a callback.
     async fn dependencies(&self, workflow: i64, job: i64) -> Result<Vec<WorkflowJob>>;
 
-    /// Completes a job inside the handler's own transaction.
-    async fn complete_in(
-        &self,
-        _tx: &mut PgConnection,
-        _attempt: AttemptId,
-        _output: Option<String>,
-    ) -> Result<()> {
+    /// Completes all of these jobs or none, inside the handler's own transaction.
+    async fn complete_in(&self, _tx: &mut Connection<'_>, _jobs: &[Completion]) -> Result<()> {
         Err(needs_postgres("complete_in"))
     }
 }

@@ -2,14 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use sqlx::{Postgres, Transaction};
-
+use super::attempt::Attempt;
 use super::context::Context;
-use crate::error::Result;
-
-/// Rolls back the whole transaction, savepoints included, and leaves an aborted one in its place.
-const ABORT_ALL: &str =
-    "ROLLBACK AND CHAIN; DO $$ BEGIN RAISE 'aborted, because complete_in failed'; END $$";
+use crate::client::driver::{AsTransaction, Transaction};
+use crate::client::enqueue::{Outbox, Target};
+use crate::error::{Error, Result};
 
 impl<S> Context<S> {
     /// Completes the job when `tx` commits, so that the transaction's writes happen exactly once.
@@ -18,14 +15,47 @@ impl<S> Context<S> {
     /// If the job was reclaimed or cancelled, this fails with
     /// [`LeaseLost`](crate::ErrorKind::LeaseLost). It also refuses a nested transaction. After any
     /// error, no part of the transaction can commit.
-    pub async fn complete_in(&self, tx: &mut Transaction<'_, Postgres>) -> Result<()> {
-        self.attempt.is_transactional.store(true, Ordering::Release);
-        let (attempt, output) = (&self.attempt, self.attempt.output.lock().clone());
-        if let Err(error) = attempt.store.complete_in(tx, attempt.id(), output).await {
-            // Otherwise the handler could roll back to a savepoint and commit its earlier writes.
-            sqlx::raw_sql(ABORT_ALL).execute(&mut **tx).await.ok();
-            return Err(error);
-        }
-        Ok(())
+    ///
+    /// A pool or a bare connection would complete the job apart from your writes, so it does not
+    /// compile:
+    ///
+    /// ```compile_fail,E0277
+    /// async fn handle(cx: forebay::Context<()>, mut connection: sqlx::PgConnection) {
+    ///     cx.complete_in(&mut connection).await;
+    /// }
+    /// ```
+    pub async fn complete_in<Path>(&self, tx: &mut impl AsTransaction<Path>) -> Result<()> {
+        complete_all(&[&self.attempt], tx).await
     }
+
+    /// Says that a transaction elsewhere has called the SQL function `complete` for this attempt.
+    ///
+    /// When the handler returns `Ok`, the worker then asks Postgres whether that transaction
+    /// committed, as it does after [`complete_in`](Self::complete_in). If not, the attempt fails.
+    pub fn confirm_completion(&self) {
+        self.attempt.is_transactional.store(true, Ordering::Release);
+    }
+}
+
+/// Completes all of these attempts in one statement, or none of them. They share one store.
+pub(super) async fn complete_all<Path>(
+    attempts: &[&Attempt],
+    tx: &mut impl AsTransaction<Path>,
+) -> Result<()> {
+    let Some(first) = attempts.first() else { return Ok(()) };
+    let mut completions = Vec::with_capacity(attempts.len());
+    for attempt in attempts {
+        attempt.is_transactional.store(true, Ordering::Release);
+        completions.push((attempt.id(), attempt.output.lock().clone()));
+    }
+    let tx = tx.as_transaction();
+    let (true, Target::Postgres(mut db)) = (tx.is_open(), tx.target()) else {
+        return Err(Error::invalid("complete_in needs an open Postgres transaction"));
+    };
+    let result = first.store.complete_in(&mut db, &completions).await;
+    if result.is_err() {
+        // Otherwise the handler could roll back to a savepoint and commit its earlier writes.
+        db.abort().await;
+    }
+    result
 }
