@@ -9,7 +9,8 @@ CREATE VIEW forebay.restricted_functions (name, version) AS
 SELECT unnest('{stage,cancel,start,report,complete,fail,snooze,end_attempts,conclude,prune,
                 find_offers,take_leases,held_leases,renew_leases,end_leases}'::name[]), 1
 UNION ALL
-SELECT unnest('{apply_grants,create_workflow,stage_members,close_workflow,cancel_workflow,retry_workflow}'::name[]), 2;
+SELECT unnest('{apply_grants,create_workflow,stage_members,close_workflow,cancel_workflow,retry_workflow,
+                subscribe,unsubscribe}'::name[]), 2;
 
 -- Internal: each privilege that every role needs, in the words of a GRANT. `is_held` is about the
 -- caller. `is_assigned` says that an operator has granted it to chosen roles, and not by default privileges.
@@ -29,7 +30,8 @@ objects (privilege, owner, acl, is_held) AS (
     UNION ALL
     SELECT 'SELECT ON ' || oid::regclass::text, relowner, relacl, has_table_privilege(oid, 'SELECT')
     FROM pg_class, own WHERE relnamespace = schema AND relname IN (
-        'migrations', 'leader', 'enqueuer_faults', 'blocked_counts', 'workflow_counts', 'common_privileges')
+        'migrations', 'leader', 'enqueuer_faults', 'blocked_counts', 'workflow_counts', 'common_privileges',
+        'producer_subscriptions')
 )
 SELECT privilege, is_held, EXISTS (SELECT FROM aclexplode(acl) WHERE grantee = 0) AS is_public,
        EXISTS (SELECT FROM aclexplode(acl) WHERE grantee NOT IN (0, owner) AND grantee NOT IN (
