@@ -10,6 +10,7 @@ import {
   type PublishOptions,
   SCHEDULE_OPTIONS,
   type ScheduleOptions,
+  SUBSCRIBE_OPTIONS,
   type SubscribeOptions,
   type WorkflowOptions,
 } from './options.js';
@@ -23,12 +24,12 @@ import {
   type WorkflowStatus,
   waitFor,
 } from './records.js';
-import { BOOLEAN, call, callMany, DURATION, ID, type Id, JSONB, PAYLOAD, quoteSchema, TEXT } from './sql.js';
+import { BOOLEAN, call, callMany, DURATION, ID, type Id, PAYLOAD, quoteSchema, TEXT } from './sql.js';
 import { withTraceHeaders } from './tracing.js';
 
 const TRY_ENQUEUE = { name: 'try_enqueue', arguments: { kind: TEXT, payload: PAYLOAD, ...JOB_OPTIONS } };
 const PUBLISH = { name: 'publish', arguments: { topic: TEXT, payload: PAYLOAD, ...PUBLISH_OPTIONS } };
-const SUBSCRIBE = { name: 'subscribe', arguments: { name: TEXT, topic: TEXT, queue: TEXT, kind: TEXT, filter: JSONB } };
+const SUBSCRIBE = { name: 'subscribe', arguments: { name: TEXT, topic: TEXT, ...SUBSCRIBE_OPTIONS } };
 const CREATE_WORKFLOW = { name: 'create_workflow', arguments: { name: TEXT, open: BOOLEAN, keepFor: DURATION } };
 const SET_SCHEDULE = {
   name: 'set_schedule',

@@ -9,6 +9,7 @@ export { type AbortReason, JobAbortedError, PermanentError, RetryError, Snooze }
 export type { Dependency, Job } from './job.js';
 export { type Decoded, ExactNumber } from './json.js';
 export type { Jobs, Kind, Payload } from './kinds.js';
+export type { Middleware } from './middleware.js';
 export type {
   JobOptions,
   NewJob,
@@ -25,7 +26,6 @@ export {
   type BatchOptions,
   type Handler,
   type KindOptions,
-  type Middleware,
   type RunOptions,
   Worker,
   type WorkerOptions,

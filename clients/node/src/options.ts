@@ -29,7 +29,8 @@ export interface CommonOptions {
   private?: boolean | undefined;
 }
 
-export interface PublishOptions extends CommonOptions, RetryOptions {
+/** An event's queue, retries and tracking are those of each subscription. */
+export interface PublishOptions extends CommonOptions {
   /** The milliseconds to wait before the first attempt. */
   delay?: number | undefined;
   runAt?: Date | undefined;
@@ -41,11 +42,11 @@ export interface PublishOptions extends CommonOptions, RetryOptions {
   uniqueFor?: number | undefined;
   /** A duplicate replaces the job that still waits. */
   debounce?: boolean | undefined;
-  /** Keeps the job's state, progress and output for this many milliseconds after it ends. */
-  trackFor?: number | undefined;
 }
 
-export interface JobOptions extends PublishOptions {
+export interface JobOptions extends PublishOptions, RetryOptions {
+  /** Keeps the job's state, progress and output for this many milliseconds after it ends. */
+  trackFor?: number | undefined;
   /** The default is `default`. */
   queue?: string | undefined;
   /** The workflow to add the job to. */
@@ -66,12 +67,17 @@ export interface ScheduleOptions extends CommonOptions, RetryOptions {
   missed?: 'skip' | 'once' | 'all' | undefined;
 }
 
-export interface SubscribeOptions {
-  queue?: string | undefined;
+/** Which events a subscription takes, and the options of the jobs that it makes. */
+export interface SubscribeOptions
+  extends Omit<JobOptions, 'runAt' | 'expiresAt' | 'workflow' | 'dependsOn' | 'evenIfFailed' | 'callback'> {
   /** The kind of the jobs. The default is the topic that was published. */
   kind?: string | undefined;
   /** Only events whose payload contains this JSON get a job. */
   filter?: unknown;
+  /** No attempt starts later than this many milliseconds after the event. */
+  expiresIn?: number | undefined;
+  /** Ignores the order keys and unique keys of events. */
+  ignoreKeys?: boolean | undefined;
 }
 
 export interface WorkflowOptions {
@@ -96,34 +102,30 @@ export type NewJob = {
 
 type Arguments<Options> = Record<keyof Options, ArgumentType>;
 
-const COMMON: Arguments<CommonOptions & RetryOptions> = {
+const COMMON: Arguments<CommonOptions> = {
   priority: INTEGER,
   tenant: TEXT,
   orderKey: TEXT,
   headers: JSONB,
   private: BOOLEAN,
+};
+const RETRY: Arguments<RetryOptions> = {
   maxAttempts: INTEGER,
   timeout: DURATION,
   backoff: DURATION,
   backoffFactor: NUMBER,
   maxBackoff: DURATION,
 };
+const TIMES = { runAt: TIME, expiresAt: TIME };
+const ADMISSION = { delay: DURATION, uniqueKey: TEXT, uniqueFor: DURATION, debounce: BOOLEAN, ...COMMON };
+const RUNNING = { queue: TEXT, trackFor: DURATION, ...RETRY };
 
 /** @internal */
-export const PUBLISH_OPTIONS: Arguments<PublishOptions> = {
-  delay: DURATION,
-  runAt: TIME,
-  expiresAt: TIME,
-  uniqueKey: TEXT,
-  uniqueFor: DURATION,
-  debounce: BOOLEAN,
-  trackFor: DURATION,
-  ...COMMON,
-};
+export const PUBLISH_OPTIONS: Arguments<PublishOptions> = { ...TIMES, ...ADMISSION };
 
 /** @internal */
 export const JOB_OPTIONS: Arguments<JobOptions> = {
-  queue: TEXT,
+  ...RUNNING,
   ...PUBLISH_OPTIONS,
   workflow: ID,
   dependsOn: IDS,
@@ -132,4 +134,20 @@ export const JOB_OPTIONS: Arguments<JobOptions> = {
 };
 
 /** @internal */
-export const SCHEDULE_OPTIONS: Arguments<ScheduleOptions> = { queue: TEXT, timeZone: TEXT, missed: TEXT, ...COMMON };
+export const SUBSCRIBE_OPTIONS: Arguments<SubscribeOptions> = {
+  kind: TEXT,
+  filter: JSONB,
+  expiresIn: DURATION,
+  ignoreKeys: BOOLEAN,
+  ...RUNNING,
+  ...ADMISSION,
+};
+
+/** @internal */
+export const SCHEDULE_OPTIONS: Arguments<ScheduleOptions> = {
+  queue: TEXT,
+  timeZone: TEXT,
+  missed: TEXT,
+  ...COMMON,
+  ...RETRY,
+};

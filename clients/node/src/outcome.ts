@@ -38,8 +38,7 @@ export function failure({ ref }: Attempt, thrown: unknown): Outcome {
   if (thrown instanceof Snooze) {
     return { type: thrown.pause ? `pause_${thrown.pause}` : 'snooze', ref, delay_ms: thrown.delay };
   }
-  // Half of a surrogate pair, which the cut may leave, would be refused as malformed JSON.
-  const error = String(describe(thrown)).slice(0, MAX_ERROR_CHARACTERS).toWellFormed();
+  const error = String(describe(thrown)).slice(0, MAX_ERROR_CHARACTERS);
   if (thrown instanceof PermanentError) return { type: 'permanent', ref, error };
   return { type: 'retry', ref, error, delay_ms: thrown instanceof RetryError ? thrown.delay : undefined };
 }

@@ -93,6 +93,7 @@ export async function callMany<Answer>(
 ): Promise<Answer[]> {
   requireTransaction(tx);
   const used = new Map<string, ArgumentType>();
+  const [first = ''] = Object.keys(fn.arguments);
   let bytes = 0;
   const rows = calls.map((given) => {
     const row: Record<string, unknown> = {};
@@ -104,13 +105,13 @@ export async function callMany<Answer>(
       row[key] = type.check(key, value);
       used.set(key, type);
     }
+    if (!(first in row)) throw new InvalidError(`${first} is missing`);
     const json = stringify('the job', row);
     bytes += Buffer.byteLength(json);
     if (bytes > MAX_BYTES) throw new InvalidError('one call takes at most 128 MiB of JSON; make several');
     return json;
   });
   if (rows.length === 0) return [];
-  if (used.size === 0) throw new InvalidError(`${Object.keys(fn.arguments)[0]} is missing`);
   return parse((await query(tx, statement(quoteSchema(schema), fn.name, used), `[${rows.join(',')}]`)) as string);
 }
 

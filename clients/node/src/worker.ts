@@ -3,6 +3,7 @@ import { checkNames, InvalidError, milliseconds } from './errors.js';
 import type { Job } from './job.js';
 import type { Decoded } from './json.js';
 import type { Kind, Payload, Untyped } from './kinds.js';
+import { type Middleware, wrap } from './middleware.js';
 import type { RetryOptions } from './options.js';
 import { type Launch, Session } from './session.js';
 import { inSpan } from './tracing.js';
@@ -13,9 +14,6 @@ const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
 
 /** Returning completes the job, and the value is its output. Throwing fails the attempt. */
 export type Handler<Payload = Untyped> = (job: Job<Payload>) => unknown;
-
-/** Wraps every handler. It must await `next`, and what it returns or throws is the attempt's result. */
-export type Middleware = (job: Job<unknown>, next: () => Promise<unknown>) => unknown;
 
 /** A setting that is left out comes from its variable, as for the `forebay` command. */
 export interface WorkerOptions {
@@ -192,32 +190,15 @@ export class Worker {
 
   /** Calls the job's middleware and handler. @internal */
   dispatch(job: Job): unknown {
-    return inSpan(job, this.#middleware.length === 0 ? this.#callHandler : this.#callMiddleware);
+    return inSpan(job, this.#call);
   }
 
-  readonly #callHandler = (job: Job): unknown => {
+  readonly #call = (job: Job, depth = 0): unknown => {
+    const middleware = this.#middleware[depth];
+    if (middleware) return wrap(middleware, job, () => this.#call(job, depth + 1));
     // The child sends only the kinds that were declared to it.
     const handler = (this.#handlers.get(job.kind) ?? this.#fallback) as Handler;
     return handler(job);
-  };
-
-  readonly #callMiddleware = async (job: Job, index = 0): Promise<unknown> => {
-    const middleware = this.#middleware[index];
-    if (!middleware) return this.#callHandler(job);
-    let inner: Promise<unknown> | undefined;
-    let isRunning = false;
-    const ended = (): void => {
-      isRunning = false;
-    };
-    const next = (): Promise<unknown> => {
-      isRunning = true;
-      inner = this.#callMiddleware(job, index + 1);
-      inner.then(ended, ended);
-      return inner;
-    };
-    const result = await middleware(job, next);
-    // Middleware that forgot to await `next` must not complete a job whose handler may yet fail.
-    return isRunning ? inner : result;
   };
 
   #checkChange(handler: unknown): void {
