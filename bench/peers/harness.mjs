@@ -42,13 +42,31 @@ export async function redisStore(url, count) {
   };
 }
 
+// The queue is paused until a worker has started, so that all of the enqueuer's work is timed too.
+export async function forebayStore(url) {
+  const { default: pg } = await import('pg');
+  const db = new pg.Client(url);
+  await db.connect();
+  const store = await postgresStore(url, 'forebay', 'jobs', "queue = 'bench'");
+  return {
+    ...store,
+    wipe: () => db.query("select forebay.pause('bench'); select forebay.cancel(id) from forebay.jobs where queue = 'bench'"),
+    release: () => db.query("select forebay.resume('bench')"),
+  };
+}
+
+// Each child leads a process group, since a worker may have children of its own.
 const children = new Set();
-process.on('exit', () => { for (const child of children) child.kill('SIGKILL'); });
+process.on('exit', () => {
+  for (const child of children) {
+    try { process.kill(-child.pid, 'SIGKILL'); } catch { /* It has just ended. */ }
+  }
+});
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
 
 export function launch(peer, role, o) {
   const [cmd, ...args] = peer.command?.(o) ?? [process.execPath, process.argv[1]];
-  const child = spawn(cmd, [...args, role, JSON.stringify({ ...o, url: undefined })], { stdio: ['ignore', 'pipe', 'inherit'] });
+  const child = spawn(cmd, [...args, role, JSON.stringify({ ...o, url: undefined })], { stdio: ['ignore', 'pipe', 'inherit'], detached: true });
   children.add(child);
   const state = { handled: 0, latencies: [], child };
   createInterface(child.stdout).on('line', (line) => {
@@ -82,6 +100,7 @@ const modes = {
     const workers = Array.from({ length: o.procs ?? 1 }, () => launch(peer, 'worker', o));
     if (!(await until(() => workers.some((w) => w.start), 30))) throw new Error('no worker started');
     const start = Math.min(...workers.map((w) => w.start ?? Infinity));
+    await store.release?.();
     const handled = () => sum(workers, (w) => w.handled);
     const handledBy5s = [];
     setInterval(() => handledBy5s.push(handled()), 5000);

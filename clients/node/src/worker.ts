@@ -11,6 +11,8 @@ import { inSpan } from './tracing.js';
 const DEFAULT_CONCURRENCY = 32;
 const DEFAULT_BATCH = { size: 100, wait: 50 };
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
+/** npm passes on a Ctrl-C that the terminal has also sent, so a signal this soon after the first is an echo. */
+const ECHO_MS = 500;
 
 /** Returning completes the job, and the value is its output. Throwing fails the attempt. */
 export type Handler<Payload = Untyped> = (job: Job<Payload>) => unknown;
@@ -161,7 +163,7 @@ export class Worker {
       for (const name of STOP_SIGNALS) process.off(name, stop);
     };
     const stop = (): void => {
-      unlisten();
+      setTimeout(unlisten, ECHO_MS).unref();
       session.stop();
     };
     if (signal) signal.addEventListener('abort', stop);

@@ -84,14 +84,9 @@ describe('processes', { concurrency: 4, timeout: 50_000 }, () => {
   }
 
   test('a second signal ends the application at once, and the job is not charged', async (t) => {
-    const { job, app, prints, gone, rerun } = await launch(t, 'twice', {
-      maxAttempts: 1,
-      env: { FOREBAY_LOG_LEVEL: 'info' },
-    });
-    await prints(/started\n/);
-    app.kill('SIGINT');
-    await prints(/stopping/);
-    app.kill('SIGINT');
+    const { job, app, prints, gone, rerun } = await launch(t, 'twice', { maxAttempts: 1 });
+    await prints(/started/);
+    await until(() => !app.kill('SIGINT'));
     assert.deepEqual(await gone, [null, 'SIGINT']);
     await rerun();
     assert.deepEqual((await getJob(pool, job)).errors, []);
