@@ -1,8 +1,14 @@
 //! The seam through which any Postgres driver can run a statement.
 
 mod connection;
+#[cfg(any(feature = "diesel", feature = "diesel-async"))]
+mod diesel;
+#[cfg(feature = "sea-orm")]
+mod sea_orm;
 mod sqlx;
 mod statement;
+#[cfg(feature = "tokio-postgres")]
+mod tokio_postgres;
 mod transaction;
 
 use futures_util::FutureExt;
