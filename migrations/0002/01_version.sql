@@ -23,3 +23,20 @@ BEGIN
     END IF;
     RETURN true;
 END $$;
+
+-- Internal: finishes the replacement of a function that has gained arguments, which Postgres cannot do
+-- in place. The old one must have been renamed to replaced_NAME. Exactly the roles that could call it
+-- can call the new one.
+CREATE FUNCTION forebay.finish_replacing(name text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    role text;
+BEGIN
+    EXECUTE 'REVOKE ALL ON FUNCTION forebay.' || quote_ident(name) || ' FROM PUBLIC';
+    FOR role IN
+        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) WHERE oid = ('forebay.replaced_' || name)::regproc
+    LOOP
+        EXECUTE 'GRANT EXECUTE ON FUNCTION forebay.' || quote_ident(name) || ' TO ' || role;
+    END LOOP;
+    EXECUTE 'DROP FUNCTION forebay.' || quote_ident('replaced_' || name);
+END $$;

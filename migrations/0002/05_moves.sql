@@ -8,6 +8,7 @@
 --   lost          the same, but a last attempt may be spared, which is uncharged: see `is_spared`
 --   permanent     dead now
 --   snooze        uncharged; waits for the given delay
+--   pause_queue   a snooze, which also pauses the job's queue for that long; `pause_tenant` likewise
 --   unknown_kind  uncharged; waits a quarter of the time it has been unknown; dead after a day
 -- A cancelled job ends as `cancelled`, and one that could not start again by its deadline is dead.
 -- Returns the position and new state of each attempt that still had a row. `locked` means that
@@ -22,6 +23,10 @@ SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
     PERFORM forebay.commit_durably();
+    IF endings && '{pause_queue,pause_tenant}' THEN
+        PERFORM forebay.pause_for_attempts(epochs, seqs, endings, delays);
+        endings := array_replace(array_replace(endings, 'pause_queue', 'snooze'), 'pause_tenant', 'snooze');
+    END IF;
     RETURN QUERY
     WITH asked AS MATERIALIZED (
         SELECT ask.*, EXISTS (
@@ -41,27 +46,27 @@ BEGIN
             END AS unknown_for,
             CASE WHEN job.errors -> -1 -> 'waiting' = 'true' THEN job.errors #- '{-1,waiting}'
                  ELSE job.errors
-            END AS unmarked
+            END AS unmarked,
+            (SELECT own.options FROM forebay.kind_policies AS own WHERE own.kind = job.kind) AS policy
     ), excused AS MATERIALIZED (
-        SELECT taken.*, CASE WHEN ending = 'lost' AND attempt >= max_attempts THEN forebay.is_spared(
-            seq, attempt, max_attempts, run_at, errors, (SELECT count(*) FROM taken WHERE ending = 'lost')
+        SELECT taken.*, allowed, CASE WHEN ending = 'lost' AND attempt >= allowed THEN forebay.is_spared(
+            seq, attempt, allowed, run_at, errors, (SELECT count(*) FROM taken WHERE ending = 'lost')
         ) ELSE false END AS spared
-        FROM taken
+        FROM taken, LATERAL (SELECT coalesce(forebay.stated_attempts(max_attempts, options, policy), 12)) AS own (allowed)
     ), timed AS MATERIALIZED (
         SELECT taken.*,
-            ending = 'permanent' OR (ending IN ('retry', 'lost') AND attempt >= max_attempts AND NOT spared)
+            ending = 'permanent' OR (ending IN ('retry', 'lost') AND attempt >= allowed AND NOT spared)
                 OR coalesce(unknown_for >= '24 hours', false) AS spent,
             statement_timestamp() + CASE
                 WHEN ending = 'unknown_kind' THEN least(greatest(unknown_for / 4, '2 seconds'), '1 minute')
-                WHEN delay IS NULL THEN forebay.backoff(attempt, coalesce(options -> 'backoff',
-                    (SELECT own.options -> 'backoff' FROM forebay.kind_options AS own WHERE own.kind = taken.kind)))
+                WHEN delay IS NULL THEN forebay.backoff(attempt, coalesce(options -> 'backoff', policy -> 'backoff'))
                 ELSE make_interval(secs => least(greatest(delay, 0), 3155760000)) -- 100 years
             END AS next_run,
             CASE WHEN ending = 'snooze' OR unknown_for >= '24 hours' THEN unmarked
                  WHEN unknown_for IS NOT NULL THEN errors
                  WHEN ending = 'unknown_kind'
                      THEN jsonb_set(forebay.add_error(errors, attempt, message), '{-1,waiting}', 'true')
-                 WHEN ending = 'lost' THEN forebay.add_loss(unmarked, attempt, max_attempts, spared, message)
+                 WHEN ending = 'lost' THEN forebay.add_loss(unmarked, attempt, allowed, spared, message)
                  ELSE forebay.add_error(unmarked, attempt, message)
             END AS history
         FROM excused AS taken

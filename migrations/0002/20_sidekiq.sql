@@ -132,20 +132,9 @@ SELECT kind, make_interval(secs => (options -> 'timeout')::float8) AS timeout,
        make_interval(secs => (options -> 'backoff' -> 0)::float8) AS backoff,
        (options -> 'backoff' -> 1)::float8 AS backoff_factor,
        make_interval(secs => (options -> 'backoff' -> 2)::float8) AS max_backoff,
-       sidekiq AS sidekiq_options
+       sidekiq AS sidekiq_options, (options -> 'max_attempts')::integer AS max_attempts,
+       make_interval(secs => (options -> 'track_for')::float8) AS track_for
 FROM forebay.kind_options;
-
--- Replaces a kind's timeout and backoff. What is not given goes back to its default.
-CREATE OR REPLACE FUNCTION forebay.set_kind(
-    kind text, timeout interval DEFAULT NULL, backoff interval DEFAULT NULL, backoff_factor float8 DEFAULT NULL,
-    max_backoff interval DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM forebay.refuse(forebay.fault(kind => coalesce(kind, ''))), forebay.ring('settings');
-    INSERT INTO forebay.kind_options VALUES (kind, forebay.policy(timeout, backoff, backoff_factor, max_backoff))
-    ON CONFLICT ON CONSTRAINT kind_options_pkey DO UPDATE SET options = excluded.options;
-    DELETE FROM forebay.kind_options AS stored WHERE stored.kind = set_kind.kind AND options = '{}' AND sidekiq IS NULL;
-END $$;
 
 -- Replaces the Sidekiq options of a kind, or of an ActiveJob class, and returns them in their types.
 CREATE FUNCTION forebay.set_sidekiq_options(kind text, options jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$

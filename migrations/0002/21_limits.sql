@@ -60,14 +60,14 @@ END $$;
 -- Creates or replaces a schedule. With the same cron and time zone as before, it keeps its place.
 CREATE OR REPLACE FUNCTION forebay.set_schedule(
     name text, cron text, kind text, payload jsonb DEFAULT '{}', queue text DEFAULT 'default',
-    time_zone text DEFAULT 'UTC', missed text DEFAULT 'once', max_attempts integer DEFAULT 12,
+    time_zone text DEFAULT 'UTC', missed text DEFAULT 'once', max_attempts integer DEFAULT NULL,
     headers jsonb DEFAULT NULL, priority integer DEFAULT 0, tenant text DEFAULT NULL, order_key text DEFAULT NULL,
     private boolean DEFAULT NULL, timeout interval DEFAULT NULL, backoff interval DEFAULT NULL,
     backoff_factor float8 DEFAULT NULL, max_backoff interval DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    options jsonb := forebay.policy(timeout, backoff, backoff_factor, max_backoff)
-        || CASE WHEN private THEN jsonb '{"private": true}' ELSE '{}' END;
+    options jsonb := forebay.job_options(private => private, timeout => timeout, backoff => backoff,
+        backoff_factor => backoff_factor, max_backoff => max_backoff, max_attempts => max_attempts);
 BEGIN
     cron := lower(btrim(regexp_replace(cron, '\s+', ' ', 'g')));
     PERFORM forebay.refuse(coalesce(
@@ -84,7 +84,7 @@ BEGIN
     -- In place, so that a removal that waits for this transaction still finds the row.
     INSERT INTO forebay.cron_entries AS stored VALUES (
         name, cron, time_zone, missed, coalesce(queue, 'default'), kind, payload, headers, coalesce(max_attempts, 12),
-        coalesce(priority, 0), coalesce(tenant, ''), order_key, nullif(options, '{}'))
+        coalesce(priority, 0), coalesce(tenant, ''), order_key, options)
     ON CONFLICT ON CONSTRAINT cron_entries_pkey DO UPDATE SET
         cron = excluded.cron, time_zone = excluded.time_zone, missed = excluded.missed, queue = excluded.queue,
         kind = excluded.kind, payload = excluded.payload, headers = excluded.headers,

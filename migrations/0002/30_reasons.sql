@@ -40,10 +40,12 @@ BEGIN
     ELSIF job.state = 'scheduled' AND forebay.is_suspect(job.errors) AND EXISTS (SELECT FROM forebay.leader) THEN
         RETURN 'suspect: it may have killed a worker, so it waits until other such jobs have ended';
     END IF;
-    SELECT * INTO rule FROM forebay.flow_overrides WHERE queue = job.queue AND tenant IN ('', job.tenant) AND paused
-    ORDER BY tenant LIMIT 1;
+    SELECT * INTO rule FROM forebay.flow_overrides
+    WHERE queue = job.queue AND tenant IN ('', job.tenant) AND (paused OR paused_until > statement_timestamp())
+    ORDER BY paused DESC, CASE WHEN NOT paused THEN paused_until END DESC, tenant LIMIT 1;
     IF FOUND THEN
-        RETURN format('pause: its %s is paused', CASE rule.tenant WHEN '' THEN 'queue' ELSE 'tenant' END);
+        RETURN format('pause: its %s is paused%s', CASE rule.tenant WHEN '' THEN 'queue' ELSE 'tenant' END,
+                      CASE WHEN NOT rule.paused THEN ' until ' || forebay.time_text(rule.paused_until) END);
     END IF;
 
     SELECT * INTO settings FROM forebay.queues WHERE queue = job.queue;

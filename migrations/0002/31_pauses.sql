@@ -1,1 +1,121 @@
 -- Pauses that end by themselves.
+--
+-- `paused` lasts until someone resumes. `paused_until` is kept beside it, so that a handler which asks
+-- for a short pause cannot end an operator's. Nothing is written when that time comes.
+
+ALTER TABLE forebay.flow_overrides ADD paused_until timestamptz;
+
+CREATE OR REPLACE VIEW forebay.flow_rules AS
+SELECT queue, nullif(tenant, '') AS tenant, concurrency, rate, per,
+       paused OR (paused_until > statement_timestamp()) IS TRUE AS paused,
+       CASE WHEN paused_until > statement_timestamp() AND NOT paused THEN paused_until END AS paused_until
+FROM forebay.flow_overrides
+WHERE concurrency IS NOT NULL OR rate IS NOT NULL OR paused OR paused_until > statement_timestamp();
+
+-- Internal: changes the limits if `pausing` is NULL, and otherwise only the pause.
+CREATE OR REPLACE FUNCTION forebay.change_rule(rule forebay.flow_overrides, pausing boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM forebay.refuse(CASE
+        WHEN rule.tenant = '' THEN 'tenant must not be empty; leave it out for the whole queue'
+        WHEN rule.tenant = '*' AND pausing IS NOT NULL THEN 'tenant * cannot be paused; pause the whole queue'
+        WHEN forebay.fault(run_at => rule.paused_until) IS NOT NULL THEN 'until must be in the years 1970 to 9999'
+        ELSE forebay.fault(queue => coalesce(rule.queue, ''), tenant => nullif(rule.tenant, '*')) END);
+    rule.tenant := coalesce(rule.tenant, '');
+    INSERT INTO forebay.queue_overrides AS stored (queue, revision) VALUES (rule.queue, 1)
+    ON CONFLICT (queue) DO UPDATE SET revision = stored.revision + 1;
+    INSERT INTO forebay.flow_overrides AS stored
+    VALUES (rule.queue, rule.tenant, rule.concurrency, rule.rate, rule.per, coalesce(pausing, false), rule.paused_until)
+    ON CONFLICT (queue, tenant) DO UPDATE SET
+        concurrency = CASE WHEN pausing IS NULL THEN rule.concurrency ELSE stored.concurrency END,
+        rate = CASE WHEN pausing IS NULL THEN rule.rate ELSE stored.rate END,
+        per = CASE WHEN pausing IS NULL THEN rule.per ELSE stored.per END,
+        paused = coalesce(pausing, stored.paused),
+        paused_until = CASE WHEN pausing IS NULL THEN stored.paused_until ELSE rule.paused_until END;
+    DELETE FROM forebay.flow_overrides
+    WHERE queue = rule.queue AND concurrency IS NULL AND rate IS NULL AND NOT paused
+      AND coalesce(paused_until, '-infinity') <= statement_timestamp();
+    PERFORM forebay.ring('settings');
+END $$;
+-- Finds the rules that no longer say anything, without reading the queue's others.
+CREATE INDEX flow_overrides_lapsing ON forebay.flow_overrides (queue, coalesce(paused_until, '-infinity'))
+    WHERE concurrency IS NULL AND rate IS NULL AND NOT paused;
+
+-- Replaces the limits of a queue, of one of its tenants, or of each tenant (*) that has no such
+-- limit of its own. With neither limit given, it removes them.
+CREATE OR REPLACE FUNCTION forebay.set_limits(
+    queue text, tenant text DEFAULT NULL, concurrency bigint DEFAULT NULL, rate bigint DEFAULT NULL,
+    per interval DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM forebay.refuse(CASE
+        WHEN concurrency NOT BETWEEN 1 AND 1000000 THEN 'concurrency must be from 1 to 1000000; to stop jobs, pause them'
+        WHEN rate NOT BETWEEN 1 AND 1000000000 THEN 'rate must be from 1 to 1000000000; to stop jobs, pause them'
+        -- In seconds, as the enqueuer reads it. Intervals compare by other rules.
+        WHEN extract(epoch FROM per) NOT BETWEEN 0.001 AND 31 * 86400
+            THEN 'a rate''s period must be from 1 millisecond to 31 days'
+        WHEN per IS NOT NULL AND rate IS NULL THEN 'per needs a rate'
+        WHEN concurrency IS NOT NULL THEN forebay.ack_fault(queue, 'a concurrency limit') END);
+    PERFORM forebay.change_rule((queue, tenant, concurrency::integer, rate::integer,
+                                 CASE WHEN rate IS NOT NULL THEN coalesce(per, '1 second') END, false, NULL), NULL);
+END $$;
+
+ALTER FUNCTION forebay.pause RENAME TO replaced_pause;
+
+-- Pauses a queue or one of its tenants, until the given time or else until it is resumed. It replaces
+-- an earlier pause of the same scope.
+CREATE FUNCTION forebay.pause(queue text, tenant text DEFAULT NULL, until timestamptz DEFAULT NULL) RETURNS void
+LANGUAGE sql AS $$
+    SELECT forebay.change_rule((queue, tenant, NULL, NULL, NULL, NULL, until), until IS NULL)
+$$;
+DO $$ BEGIN PERFORM forebay.finish_replacing('pause'); END $$;
+
+CREATE OR REPLACE FUNCTION forebay.resume(queue text, tenant text DEFAULT NULL) RETURNS void LANGUAGE sql AS $$
+    SELECT forebay.change_rule((queue, tenant, NULL, NULL, NULL, NULL, NULL), false)
+$$;
+
+-- Internal: makes the pauses that these attempts ask for, given as to `end_attempts`. It never shortens
+-- one. An attempt that has ended asks for nothing, so a repeat changes nothing.
+CREATE FUNCTION forebay.pause_for_attempts(epochs bigint[], seqs bigint[], endings text[], delays float8[]) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '250ms' AS $$
+DECLARE
+    wish record;
+BEGIN
+    FOR wish IN
+        SELECT job.queue, CASE ending WHEN 'pause_tenant' THEN job.tenant ELSE '' END AS tenant,
+               statement_timestamp() + make_interval(secs => least(greatest(max(delay), 0), 365 * 86400)) AS until
+        FROM unnest(epochs, seqs, endings, delays) AS ask (epoch, seq, ending, delay),
+             LATERAL (SELECT queue, tenant FROM forebay.in_flight_jobs WHERE seq = ask.seq AND epoch = ask.epoch OFFSET 0) AS job
+        WHERE ending = 'pause_queue' OR (ending = 'pause_tenant' AND job.tenant <> '')
+        GROUP BY 1, 2 ORDER BY 1, 2
+    LOOP
+        -- Every change of a queue's rules takes this lock first.
+        INSERT INTO forebay.queue_overrides AS stored (queue) VALUES (wish.queue)
+        ON CONFLICT (queue) DO UPDATE SET revision = stored.revision WHERE false;
+        -- The leader need not hear that a pause has grown: it reads the rules again when the old time comes.
+        UPDATE forebay.flow_overrides SET paused_until = greatest(paused_until, wish.until)
+        WHERE queue = wish.queue AND tenant = wish.tenant AND (paused OR paused_until > clock_timestamp() + '1 second');
+        IF NOT FOUND THEN
+            PERFORM forebay.pause(wish.queue, nullif(wish.tenant, ''), greatest(wish.until,
+                (SELECT paused_until FROM forebay.flow_overrides WHERE queue = wish.queue AND tenant = wish.tenant)));
+        END IF;
+    END LOOP;
+-- An operator's open transaction must not keep attempts from ending. The next job will ask again.
+EXCEPTION WHEN lock_not_available THEN NULL;
+END $$;
+
+ALTER FUNCTION forebay.snooze RENAME TO replaced_snooze;
+
+-- Puts the job off without charging the attempt: call it, commit, and then XACK. It answers as `fail` does.
+-- `pause` is `tenant` or `queue`, to hold back those jobs for as long.
+CREATE FUNCTION forebay.snooze(job_id bigint, entry_id text, delay interval DEFAULT '0', pause text DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job forebay.in_flight_jobs := forebay.find_attempt(job_id, entry_id, locking => true);
+BEGIN
+    PERFORM forebay.refuse('pause must be tenant or queue') WHERE pause NOT IN ('tenant', 'queue');
+    RETURN coalesce((SELECT state FROM forebay.end_attempts(
+        ARRAY[job.epoch], ARRAY[job.seq], ARRAY[coalesce('pause_' || pause, 'snooze')], '{snoozed}',
+        ARRAY[coalesce(extract(epoch FROM delay), 0)::float8])), 'lease_lost');
+END $$;
+DO $$ BEGIN PERFORM forebay.finish_replacing('snooze'); END $$;

@@ -46,7 +46,7 @@ BEGIN
             CONTINUE WHEN NOT FOUND;
         END IF;
         SELECT old.id, true, old.queue, old.max_attempts, old.priority, old.tenant, old.order_key,
-               (old.options - 'expires_at') || options
+               (old.options - 'expires_at') || (options - 'own_attempts')
         INTO id, duplicate, queue, max_attempts, priority, tenant, order_key, options;
         EXIT;
     END LOOP;
@@ -63,7 +63,6 @@ BEGIN
     END IF;
 END $$;
 
--- A function cannot gain arguments in place, and one left beside its successor would make calls ambiguous.
 ALTER FUNCTION forebay.enqueue RENAME TO replaced_enqueue;
 ALTER FUNCTION forebay.try_enqueue RENAME TO replaced_try_enqueue;
 
@@ -76,7 +75,8 @@ CREATE FUNCTION forebay.try_enqueue(
     track_for interval DEFAULT NULL, private boolean DEFAULT NULL, expires_at timestamptz DEFAULT NULL,
     timeout interval DEFAULT NULL, backoff interval DEFAULT NULL, backoff_factor float8 DEFAULT NULL,
     max_backoff interval DEFAULT NULL, workflow bigint DEFAULT NULL, depends_on bigint[] DEFAULT NULL,
-    even_if_failed boolean DEFAULT NULL, callback text DEFAULT NULL, OUT id bigint, OUT duplicate boolean
+    even_if_failed boolean DEFAULT NULL, callback text DEFAULT NULL, delay interval DEFAULT NULL,
+    OUT id bigint, OUT duplicate boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     bytes integer := octet_length(payload::text);
@@ -85,23 +85,21 @@ BEGIN
     duplicate := forebay.refuse(coalesce(
         CASE WHEN kind IS NULL THEN 'kind must not be NULL' END, forebay.size_fault(bytes), forebay.depth_fault(payload, bytes),
         forebay.fault(queue, kind, headers, run_at, max_attempts, priority, tenant, order_key))) IS NOT NULL;
-    IF num_nonnulls(unique_key, unique_for, debounce, track_for, private, expires_at, timeout, backoff,
-                    backoff_factor, max_backoff, depends_on, even_if_failed, callback) > 0 THEN
-        PERFORM forebay.refuse(CASE
-            WHEN octet_length(unique_key) NOT BETWEEN 1 AND 256 THEN 'unique_key must be 1 to 256 bytes'
-            WHEN unique_key IS NULL AND (debounce OR unique_for IS NOT NULL)
-                THEN 'unique_for and debounce need a unique_key'
-            WHEN debounce AND unique_for IS NOT NULL THEN 'unique_for and debounce cannot be used together'
+    IF max_attempts = 12 OR num_nonnulls(unique_key, unique_for, debounce, track_for, private, expires_at, timeout, backoff,
+                                         backoff_factor, max_backoff, depends_on, even_if_failed, callback, delay) > 0 THEN
+        duplicate := forebay.refuse(CASE
+            WHEN delay IS NOT NULL AND run_at IS NOT NULL THEN 'delay and run_at cannot be used together'
+            WHEN delay NOT BETWEEN '0' AND '36525 days' THEN 'delay must be from 0 to 100 years'
             WHEN workflow IS NULL AND (cardinality(depends_on) > 0 OR even_if_failed OR callback IS NOT NULL)
                 THEN 'depends_on, even_if_failed and callback need a workflow'
-            WHEN forebay.fault(run_at => expires_at) IS NOT NULL THEN 'expires_at must be in the years 1970 to 9999'
-        END);
-        options := nullif(forebay.policy(timeout, backoff, backoff_factor, max_backoff) || jsonb_strip_nulls(
-            jsonb_build_object('unique_key', unique_key, 'unique_for', forebay.seconds('unique_for', unique_for),
-                               'debounce', nullif(debounce, false), 'private', nullif(private, false),
-                               'track_for', forebay.seconds('track_for', track_for),
-                               'even_if_failed', nullif(even_if_failed, false), 'callback', callback,
-                               'expires_at', extract(epoch FROM expires_at))), '{}');
+        END) IS NOT NULL;
+        run_at := coalesce(run_at, statement_timestamp() + delay);
+        options := forebay.job_options(unique_key, unique_for, debounce, track_for, private, expires_at, timeout, backoff,
+                                       backoff_factor, max_backoff, max_attempts);
+        IF even_if_failed OR callback IS NOT NULL THEN
+            options := coalesce(options, '{}') || jsonb_strip_nulls(
+                jsonb_build_object('even_if_failed', nullif(even_if_failed, false), 'callback', callback));
+        END IF;
     END IF;
     IF num_nonnulls(order_key, options, workflow) > 0 THEN
         PERFORM forebay.refuse(forebay.ack_fault(coalesce(queue, 'default'), forebay.needs_ack(order_key, options)));
@@ -135,27 +133,11 @@ CREATE FUNCTION forebay.enqueue(
     track_for interval DEFAULT NULL, private boolean DEFAULT NULL, expires_at timestamptz DEFAULT NULL,
     timeout interval DEFAULT NULL, backoff interval DEFAULT NULL, backoff_factor float8 DEFAULT NULL,
     max_backoff interval DEFAULT NULL, workflow bigint DEFAULT NULL, depends_on bigint[] DEFAULT NULL,
-    even_if_failed boolean DEFAULT NULL, callback text DEFAULT NULL
+    even_if_failed boolean DEFAULT NULL, callback text DEFAULT NULL, delay interval DEFAULT NULL
 ) RETURNS bigint LANGUAGE sql AS $$
     SELECT (forebay.try_enqueue(kind, payload, queue, run_at, max_attempts, headers, priority, tenant, order_key,
         unique_key, unique_for, debounce, track_for, private, expires_at, timeout, backoff, backoff_factor,
-        max_backoff, workflow, depends_on, even_if_failed, callback)).id
+        max_backoff, workflow, depends_on, even_if_failed, callback, delay)).id
 $$;
 
--- Exactly the roles that could call the old functions can call the new ones.
-DO $$
-DECLARE
-    name text;
-    role text;
-BEGIN
-    FOREACH name IN ARRAY '{enqueue,try_enqueue}'::text[] LOOP
-        EXECUTE 'REVOKE ALL ON FUNCTION forebay.' || name || ' FROM PUBLIC';
-        FOR role IN
-            SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-            FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) WHERE oid = ('forebay.replaced_' || name)::regproc
-        LOOP
-            EXECUTE 'GRANT EXECUTE ON FUNCTION forebay.' || name || ' TO ' || role;
-        END LOOP;
-    END LOOP;
-END $$;
-DROP FUNCTION forebay.replaced_enqueue, forebay.replaced_try_enqueue;
+DO $$ BEGIN PERFORM forebay.finish_replacing('enqueue'), forebay.finish_replacing('try_enqueue'); END $$;

@@ -119,16 +119,17 @@ AS $$
 DECLARE
     job record;
     answer text;
+    retention jsonb;
 BEGIN
     -- Each statement misses a job that moves under it. Only one look at all the tables cannot.
     LOOP
-        DELETE FROM forebay.staged_jobs WHERE id = job_id RETURNING kind, options, attempt, errors INTO job;
+        DELETE FROM forebay.staged_jobs WHERE id = job_id RETURNING * INTO job;
         EXIT WHEN FOUND;
-        DELETE FROM forebay.scheduled_jobs WHERE id = job_id RETURNING kind, options, attempt, errors INTO job;
+        DELETE FROM forebay.scheduled_jobs WHERE id = job_id RETURNING * INTO job;
         EXIT WHEN FOUND;
-        DELETE FROM forebay.blocked_jobs WHERE id = job_id RETURNING kind, options, attempt, errors INTO job;
+        DELETE FROM forebay.blocked_jobs WHERE id = job_id RETURNING * INTO job;
         EXIT WHEN FOUND;
-        DELETE FROM forebay.dead_jobs WHERE id = job_id RETURNING kind, options, attempt, errors INTO job;
+        DELETE FROM forebay.dead_jobs WHERE id = job_id RETURNING * INTO job;
         EXIT WHEN FOUND;
         UPDATE forebay.in_flight_jobs SET cancelled = true, recall_at = '-infinity', options = coalesce(options, '{}')
         WHERE id = job_id AND NOT cancelled RETURNING kind, options, attempt, errors INTO job;
@@ -150,6 +151,14 @@ BEGIN
             RETURN answer;
         END IF;
     END LOOP;
+    -- A job that is tracked because of its kind may not have a record yet.
+    SELECT options -> 'track_for' INTO retention FROM forebay.kind_options WHERE kind = job.kind;
+    IF retention IS NOT NULL THEN
+        job.options := jsonb_build_object('track_for', retention) || coalesce(job.options, '{}');
+        INSERT INTO forebay.records VALUES (job_id, job.queue, job.kind, job.max_attempts, job.priority,
+                                            coalesce(job.tenant, ''), job.order_key, job.enqueued_at)
+        ON CONFLICT DO NOTHING;
+    END IF;
     PERFORM forebay.conclude('cancelled', job_id, job.kind, job.options, job.attempt, job.errors)
     WHERE job.options IS NOT NULL;
     RETURN 'withdrawn';

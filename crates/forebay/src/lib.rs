@@ -147,5 +147,5 @@ pub use {
     runtime::enqueuer::{Enqueuer, Health},
     runtime::failure::Failure,
     runtime::redis::RedisNode,
-    runtime::worker::*,
+    runtime::worker::{Batch, *},
 };

@@ -15,9 +15,9 @@ use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Replace a kind's timeout and backoff; what is not given goes back to its default
+    /// Replace a kind's attempts, timeout, backoff and tracking; what is not given goes back to its default
     Set(Set),
-    /// Give a kind the default timeout and backoff again
+    /// Remove a kind's policy
     Reset(Reset),
     /// Replace the sidekiq_options that a kind's jobs are handed to Sidekiq with
     Sidekiq(Sidekiq),
@@ -28,9 +28,21 @@ pub(crate) struct Set {
     /// The kind, such as email.welcome
     kind: String,
     #[command(flatten)]
-    policy: Policy,
+    policy: KindFlags,
     #[command(flatten)]
     format: Format,
+}
+
+#[derive(clap::Args, Clone, Copy, Default, PartialEq)]
+struct KindFlags {
+    /// How many attempts each job gets [default: 12]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+    #[command(flatten)]
+    timing: Policy,
+    /// Keep a record of each job for this long after it ends
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
+    track_for: Option<Duration>,
 }
 
 #[derive(clap::Args)]
@@ -57,12 +69,14 @@ pub(crate) struct Sidekiq {
 
 pub(super) async fn run(command: Command, settings: &Settings) -> Result<()> {
     match command {
-        Command::Set(args) if args.policy == Policy::default() => Err(usage(
-            "give --timeout, --backoff, --backoff-factor or --max-backoff; `forebay kind reset` \
-             restores the defaults",
+        Command::Set(args) if args.policy == KindFlags::default() => Err(usage(
+            "give --timeout, --backoff, --backoff-factor, --max-backoff, --max-attempts or \
+             --track-for; `forebay kind reset` restores the defaults",
         )),
         Command::Set(args) => replace(&args.kind, args.policy, args.format, settings).await,
-        Command::Reset(args) => replace(&args.kind, Policy::default(), args.format, settings).await,
+        Command::Reset(args) => {
+            replace(&args.kind, KindFlags::default(), args.format, settings).await
+        }
         Command::Sidekiq(args) => replace_sidekiq_options(args, settings).await,
     }
 }
@@ -82,8 +96,11 @@ async fn replace_sidekiq_options(args: Sidekiq, settings: &Settings) -> Result<(
     })
 }
 
-async fn replace(kind: &str, given: Policy, format: Format, settings: &Settings) -> Result<()> {
+async fn replace(kind: &str, flags: KindFlags, format: Format, settings: &Settings) -> Result<()> {
+    let KindFlags { max_attempts, timing: given, track_for } = flags;
     let policy = KindPolicy::new()
+        .if_given(max_attempts, KindPolicy::max_attempts)
+        .if_given(track_for, KindPolicy::track_for)
         .if_given(given.timeout, KindPolicy::timeout)
         .if_given(given.to_backoff(), KindPolicy::backoff);
     with_postgres(settings, async |client, db| client.set_kind(db, kind, policy).await).await?;
@@ -94,6 +111,8 @@ async fn replace(kind: &str, given: Policy, format: Format, settings: &Settings)
         "backoff_seconds": seconds(given.backoff),
         "backoff_factor": given.backoff_factor,
         "max_backoff_seconds": seconds(given.max_backoff),
+        "max_attempts": max_attempts,
+        "track_for_seconds": seconds(track_for),
     });
     let span = |span: Option<Duration>| span.map_or("default".into(), crate::duration::text);
     let factor = given.backoff_factor.map_or("default".into(), |factor| factor.to_string());
@@ -103,6 +122,8 @@ async fn replace(kind: &str, given: Policy, format: Format, settings: &Settings)
         Cell::number("BACKOFF", span(given.backoff)),
         Cell::number("FACTOR", factor),
         Cell::number("MAX BACKOFF", span(given.max_backoff)),
+        Cell::number("ATTEMPTS", max_attempts.map_or("default".into(), |it| it.to_string())),
+        Cell::number("TRACK FOR", output::or_dash(track_for.map(crate::duration::text))),
     ];
     format.print(data, |_| output::table([row]))
 }

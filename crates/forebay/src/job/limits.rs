@@ -63,6 +63,13 @@ fn bad_name(field: &str, name: &str, longest: usize, rule: &str) -> Error {
     Error::invalid(format!("{field} must be 1 to {longest} {rule}, but is {found}"))
 }
 
+/// Checks a number of attempts, and returns it as Postgres keeps it.
+pub(crate) fn attempts(number: u32) -> Result<i32> {
+    i32::try_from(number).ok().filter(|&number| number >= 1).ok_or_else(|| {
+        Error::invalid(format!("max_attempts must be from 1 to {}, but is {number}", i32::MAX))
+    })
+}
+
 pub(crate) fn check_tenant(name: &str) -> Result<()> {
     match name.len() <= 128 && name != "*" && !name.contains('\0') {
         true => Ok(()),

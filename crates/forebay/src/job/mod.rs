@@ -23,7 +23,7 @@ pub(crate) use options::KNOWN_OPTIONS;
 use options::Options;
 pub(crate) use payload::decode_payload;
 
-const DEFAULT_QUEUE: &str = "default";
+pub(crate) const DEFAULT_QUEUE: &str = "default";
 
 /// A type whose values are jobs. Producers need it to be `Serialize`, and workers `Deserialize`.
 ///
@@ -43,7 +43,11 @@ pub trait Job {
     const KIND: &'static str;
     /// The queue, unless the producer names another: 1 to 64 of `A-Z a-z 0-9 _ . : -`.
     const QUEUE: &'static str = DEFAULT_QUEUE;
-    /// How many attempts it gets, unless the producer says otherwise.
+    /// The [`NewJob::max_attempts`] of each one that is enqueued as this type. The default, 12,
+    /// leaves the number to the kind's policy.
+    ///
+    /// A worker that handles this type also applies this constant and the next two to jobs from
+    /// other producers, where neither the job nor the kind's stored policy says otherwise.
     const MAX_ATTEMPTS: u32 = DEFAULT_MAX_ATTEMPTS;
     /// The [`NewJob::timeout`] of each one that is enqueued as this type.
     const TIMEOUT: Option<Duration> = None;
@@ -72,6 +76,9 @@ pub(crate) struct Extras {
     pub(crate) start: Option<Start>,
     pub(crate) priority: i32,
     pub(crate) tenant: String,
+    /// Whether those two were given, since a test may assert that a job has their defaults.
+    pub(crate) has_priority: bool,
+    pub(crate) has_tenant: bool,
     pub(crate) order_key: Option<String>,
     pub(crate) options: Options,
     pub(crate) depends_on: Vec<Dependency>,
@@ -116,11 +123,6 @@ impl NewJob {
         self.with(|job| job.start = Some(Start::At(time.into())))
     }
 
-    /// Gives it this many attempts, at least 1.
-    pub fn max_attempts(self, max_attempts: u32) -> Self {
-        Self { max_attempts, ..self }
-    }
-
     /// Adds a header, such as a correlation id. Together they hold at most 16 KiB.
     pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.with(|job| drop(job.headers.insert(name.into(), value.into())))
@@ -129,12 +131,12 @@ impl NewJob {
     /// From -100 to 100, and 0 by default. Higher goes first, except that one start in ten goes
     /// to the lower ones.
     pub fn priority(self, priority: i32) -> Self {
-        self.with(|job| job.priority = priority)
+        self.with(|job| (job.priority, job.has_priority) = (priority, true))
     }
 
     /// Whose job it is: up to 128 bytes. Tenants share a queue evenly, and can have limits.
     pub fn tenant(self, tenant: impl Into<String>) -> Self {
-        self.with(|job| job.tenant = tenant.into())
+        self.with(|job| (job.tenant, job.has_tenant) = (tenant.into(), true))
     }
 
     /// A queue's jobs with this key run one at a time, in the order of their ids, retries included.
@@ -145,7 +147,8 @@ impl NewJob {
 
 impl<J: Job + Serialize> From<J> for NewJob {
     fn from(job: J) -> Self {
-        let job = Self::json(J::KIND, job).queue(J::QUEUE).max_attempts(J::MAX_ATTEMPTS);
+        let job =
+            Self { max_attempts: J::MAX_ATTEMPTS, ..Self::json(J::KIND, job).queue(J::QUEUE) };
         J::BACKOFF.into_iter().fold(J::TIMEOUT.into_iter().fold(job, Self::timeout), Self::backoff)
     }
 }

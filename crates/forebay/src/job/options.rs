@@ -49,6 +49,7 @@ options! {
     workflow: i64,
     even_if_failed: Flag,
     callback: Callback,
+    own_attempts: Flag,
 }
 
 impl Options {
@@ -60,6 +61,16 @@ impl Options {
 }
 
 impl NewJob {
+    /// Gives it this many attempts, at least 1, whatever its kind's policy.
+    pub fn max_attempts(mut self, max_attempts: u32) -> Self {
+        // The usual number alone would mean that the job leaves this to its kind.
+        let flag = (max_attempts == limits::DEFAULT_MAX_ATTEMPTS).then_some(Flag);
+        if flag.is_some() || self.extras.is_some() {
+            self = self.with(|job| job.options.own_attempts = flag);
+        }
+        Self { max_attempts, ..self }
+    }
+
     /// Enqueues nothing while an unfinished job of this kind has this key, of up to 256 bytes.
     /// See [`Enqueued::is_duplicate`](crate::Enqueued::is_duplicate).
     pub fn unique_key(self, key: impl Into<String>) -> Self {

@@ -61,11 +61,13 @@ impl Schema {
     /// - `forebay.` with this schema. That includes string literals, which is how each installation
     ///   gets lock keys and a notification channel of its own.
     /// - `:job_columns` with [`JOB_COLUMNS`].
+    /// - `:columns_but_options` with the same, less `options`, for a move that changes those.
     /// - `:known_options` with [`KNOWN_OPTIONS`], as a `text[]`.
     /// - `:program_version` with [`PROGRAM_VERSION`].
     pub(crate) fn rewrite(&self, text: &str) -> String {
         let text = text
             .replace(":job_columns", JOB_COLUMNS)
+            .replace(":columns_but_options", JOB_COLUMNS.trim_end_matches(", options"))
             .replace(":known_options", &format!("'{{{}}}'::text[]", KNOWN_OPTIONS.join(",")))
             .replace(":program_version", &PROGRAM_VERSION.to_string());
         match self.name() {

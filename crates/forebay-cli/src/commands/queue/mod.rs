@@ -20,7 +20,7 @@ pub(crate) enum Command {
     /// Change the limits that are given, for a queue or its tenants
     Limit(limit::Args),
     /// Start no more of a queue's or a tenant's jobs; those that are running go on
-    Pause(pause::Args),
+    Pause(pause::Pause),
     /// Undo a pause
     Resume(pause::Args),
     /// Rebuild streams from Postgres now; the leader does so itself whenever it must

@@ -1,5 +1,7 @@
 //! `forebay queue pause` and `forebay queue resume`
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use forebay::Scope;
 
@@ -19,6 +21,15 @@ pub(crate) struct Args {
     format: Format,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Pause {
+    #[command(flatten)]
+    args: Args,
+    /// Resume by itself after this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = crate::duration::parse)]
+    span: Option<Duration>,
+}
+
 impl Args {
     fn scope(&self) -> Scope<'_> {
         self.tenant.as_deref().map_or(Scope::Queue, Scope::Tenant)
@@ -32,15 +43,20 @@ impl Args {
     }
 }
 
-pub(super) async fn pause(args: Args, settings: &Settings) -> Result<()> {
+pub(super) async fn pause(Pause { args, span }: Pause, settings: &Settings) -> Result<()> {
     let (queue, scope) = (args.queue.as_str(), args.scope());
     let (is_new, rules) = with_postgres(settings, async |client, db| {
         let is_new = client.queue_settings(db, queue).await?.is_none();
-        client.pause(db, queue, scope).await?;
+        match span {
+            Some(span) => client.pause_for(db, queue, scope, span).await?,
+            None => client.pause(db, queue, scope).await?,
+        }
         Ok((is_new, client.flow_rules(db, queue).await?))
     })
     .await?;
-    args.format.print(Rule::of(scope, &rules), |_| format!("{} is paused.", args.subject()))?;
+    let span = span.map(|span| format!(" for {}", crate::duration::text(span))).unwrap_or_default();
+    args.format
+        .print(Rule::of(scope, &rules), |_| format!("{} is paused{span}.", args.subject()))?;
     // Pausing ahead of the first job is allowed, but a typing mistake leaves the real queue running.
     if is_new {
         output::note(&format!("Until now, {}.", super::unknown(queue)));
@@ -60,6 +76,7 @@ pub(super) async fn resume(args: Args, settings: &Settings) -> Result<()> {
     });
     let Some(before) = rules.await? else { bail!(super::unknown(queue)) };
     let mut rule = Rule::of(scope, &before);
+    rule.paused_until = None;
     let change = if std::mem::take(&mut rule.paused) { "is resumed" } else { "was not paused" };
     args.format.print(rule, |_| format!("{} {change}.", args.subject()))?;
 

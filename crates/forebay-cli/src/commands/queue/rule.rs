@@ -45,13 +45,22 @@ pub(super) struct Rule {
     pub(super) concurrency: Option<u32>,
     pub(super) rate: Option<Rate>,
     pub(super) paused: bool,
+    /// When the pause ends by itself, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) paused_until: Option<String>,
 }
 
 impl Rule {
     /// A scope that has no stored rule has no limits and no pause.
     pub(super) fn of(scope: Scope<'_>, rules: &[FlowRule]) -> Self {
         let stored = rules.iter().find(|rule| rule.scope() == scope);
-        let blank = Self { tenant: tenant(scope), concurrency: None, rate: None, paused: false };
+        let blank = Self {
+            tenant: tenant(scope),
+            concurrency: None,
+            rate: None,
+            paused: false,
+            paused_until: None,
+        };
         stored.map_or(blank, Self::from)
     }
 }
@@ -63,6 +72,7 @@ impl From<&FlowRule> for Rule {
             concurrency: rule.concurrency(),
             rate: rule.rate().map(|(attempts, per)| Rate { attempts, per }),
             paused: rule.is_paused(),
+            paused_until: rule.paused_until().map(output::time),
         }
     }
 }
@@ -82,11 +92,16 @@ pub(super) fn table(rules: impl IntoIterator<Item = Rule>) -> String {
             Some("*") => "each tenant".into(),
             Some(name) => format!("tenant {name}"),
         };
+        let paused = match (rule.paused, rule.paused_until) {
+            (_, Some(until)) => format!("until {until}"),
+            (true, None) => "yes".into(),
+            (false, None) => "no".into(),
+        };
         [
             Cell::text("SCOPE", scope),
             Cell::number("CONCURRENCY", output::or_dash(rule.concurrency)),
             Cell::number("RATE", output::or_dash(rule.rate)),
-            Cell::text("PAUSED", if rule.paused { "yes" } else { "no" }),
+            Cell::text("PAUSED", paused),
         ]
     }))
 }

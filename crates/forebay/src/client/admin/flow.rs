@@ -1,6 +1,6 @@
 //! Limits and pauses, for a queue or its tenants.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use sqlx::PgConnection;
 
@@ -63,6 +63,7 @@ pub struct FlowRule {
     tenant: Option<String>,
     limits: Limits,
     paused: bool,
+    paused_until: Option<SystemTime>,
 }
 
 impl FlowRule {
@@ -88,6 +89,11 @@ impl FlowRule {
     /// Whether its jobs are held back.
     pub fn is_paused(&self) -> bool {
         self.paused
+    }
+
+    /// When its pause ends by itself, if it has such a pause.
+    pub fn paused_until(&self) -> Option<SystemTime> {
+        self.paused_until
     }
 }
 
@@ -124,6 +130,23 @@ impl Client {
         self.switch("SELECT forebay.pause($1, $2)", connection, queue, scope).await
     }
 
+    /// Like [`pause`](Self::pause), but it ends by itself after `span`, which is from a millisecond
+    /// to 365 days. Either of the two replaces an earlier pause of the same scope.
+    pub async fn pause_for(
+        &self,
+        connection: &mut PgConnection,
+        queue: &str,
+        scope: Scope<'_>,
+        span: Duration,
+    ) -> Result<()> {
+        limits::check_queue(queue)?;
+        let pause =
+            "SELECT forebay.pause($1, $2, statement_timestamp() + make_interval(secs => $3))";
+        let pause = sqlx::query(self.schema.sql(pause)).bind(queue).bind(scope.checked()?);
+        pause.bind(limits::seconds("a pause", span)?).execute(connection).await?;
+        Ok(())
+    }
+
     /// Undoes a [`pause`](Self::pause) of the same scope.
     pub async fn resume(
         &self,
@@ -153,15 +176,23 @@ impl Client {
         connection: &mut PgConnection,
         queue: &str,
     ) -> Result<Vec<FlowRule>> {
-        type Columns = (Option<String>, Option<i32>, Option<i32>, Option<f64>, bool);
+        type Columns = (Option<String>, Option<i32>, Option<i32>, Option<f64>, bool, Option<f64>);
         limits::check_queue(queue)?;
-        let read = "SELECT tenant, concurrency, rate, extract(epoch FROM per)::float8, paused \
+        let read = "SELECT tenant, concurrency, rate, extract(epoch FROM per)::float8, paused, \
+                    extract(epoch FROM paused_until)::float8 \
                     FROM forebay.flow_rules WHERE queue = $1 ORDER BY tenant <> '*' NULLS FIRST, tenant";
-        let rule = |(tenant, concurrency, rate, per, paused): Columns| {
-            let per = per.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let rule = |(tenant, concurrency, rate, per, paused, until): Columns| {
+            let span = |seconds| Duration::try_from_secs_f64(seconds).ok();
+            let per = per.and_then(span);
+            let paused_until = until.and_then(span).map(|span| SystemTime::UNIX_EPOCH + span);
             let (concurrency, rate) =
                 (concurrency.map(i32::unsigned_abs), rate.map(i32::unsigned_abs));
-            FlowRule { tenant, limits: Limits { concurrency, rate: rate.zip(per) }, paused }
+            FlowRule {
+                tenant,
+                limits: Limits { concurrency, rate: rate.zip(per) },
+                paused,
+                paused_until,
+            }
         };
         let rows = sqlx::query_as(self.schema.sql(read)).bind(queue).fetch_all(connection).await?;
         Ok(rows.into_iter().map(rule).collect())

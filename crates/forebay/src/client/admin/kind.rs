@@ -1,8 +1,9 @@
-//! The timeout, backoff and Sidekiq options of a kind's jobs, whoever enqueues them.
+//! The policy and the Sidekiq options of a kind's jobs, whoever enqueues them.
 
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use sqlx::PgConnection;
 
 use crate::client::Client;
@@ -10,18 +11,30 @@ use crate::error::{Error, Result};
 use crate::job::Backoff;
 use crate::job::limits;
 
-/// What [`Client::set_kind`] stores.
+/// How a kind's jobs run, unless a job says otherwise. [`Client::set_kind`] stores one.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct KindPolicy {
-    timeout: Option<Duration>,
-    backoff: Option<Backoff>,
+    pub(crate) max_attempts: Option<u32>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) backoff: Option<Backoff>,
+    pub(crate) track_for: Option<Duration>,
 }
 
 impl KindPolicy {
-    /// The defaults: the worker's timeout, and a backoff from 2 seconds.
+    /// The defaults: 12 attempts, the worker's timeout, a backoff from 2 seconds, and no tracking.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Gives each job this many attempts, at least 1.
+    pub fn max_attempts(self, max_attempts: u32) -> Self {
+        Self { max_attempts: Some(max_attempts), ..self }
+    }
+
+    /// Tracks each job, as [`NewJob::track_for`](crate::NewJob::track_for) does.
+    pub fn track_for(self, retention: Duration) -> Self {
+        Self { track_for: Some(retention), ..self }
     }
 
     /// Fails an attempt that runs longer than this.
@@ -33,11 +46,23 @@ impl KindPolicy {
     pub fn backoff(self, backoff: Backoff) -> Self {
         Self { backoff: Some(backoff), ..self }
     }
+
+    /// Checks the limits, and returns the policy in the form that Postgres stores.
+    pub(crate) fn to_stored(self) -> Result<Value> {
+        let seconds = |name, span: Option<_>| span.map(|it| limits::seconds(name, it)).transpose();
+        let fields = [
+            ("max_attempts", json!(self.max_attempts.map(limits::attempts).transpose()?)),
+            ("timeout", json!(seconds("timeout", self.timeout)?)),
+            ("backoff", json!(self.backoff.map(Backoff::checked).transpose()?)),
+            ("track_for", json!(seconds("track_for", self.track_for)?)),
+        ];
+        Ok(fields.into_iter().filter(|(_, value)| !value.is_null()).collect())
+    }
 }
 
 impl Client {
     /// Replaces a kind's policy. It applies to every job that has no such option of its own, except
-    /// that a job already in flight keeps its timeout for that attempt.
+    /// that a job already in flight keeps its timeout for that attempt, and is not tracked.
     pub async fn set_kind(
         &self,
         connection: &mut PgConnection,
@@ -45,14 +70,8 @@ impl Client {
         policy: KindPolicy,
     ) -> Result<()> {
         limits::check_kind(kind)?;
-        let set = "SELECT forebay.set_kind($1, make_interval(secs => $2), \
-                   make_interval(secs => $3[1]), $3[2], make_interval(secs => $3[3]))";
-        sqlx::query(self.schema.sql(set))
-            .bind(kind)
-            .bind(policy.timeout.map(|span| limits::seconds("timeout", span)).transpose()?)
-            .bind(policy.backoff.map(Backoff::checked).transpose()?)
-            .execute(connection)
-            .await?;
+        let set = sqlx::query(self.schema.sql(include_str!("set_kind.sql")));
+        set.bind(kind).bind(policy.to_stored()?).execute(connection).await?;
         Ok(())
     }
 
@@ -66,7 +85,7 @@ impl Client {
         connection: &mut PgConnection,
         kind: &str,
         options: impl Serialize,
-    ) -> Result<serde_json::Value> {
+    ) -> Result<Value> {
         limits::check_kind(kind)?;
         let options = serde_json::to_value(options)
             .map_err(|error| Error::invalid(format!("Sidekiq options must be JSON: {error}")))?;

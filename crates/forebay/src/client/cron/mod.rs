@@ -87,6 +87,8 @@ impl Client {
             let why = "a schedule's job cannot have a time, a deadline, a unique key or tracking";
             return Err(Error::invalid(why));
         }
+        let is_own = job.extras.as_ref().is_some_and(|it| it.options.own_attempts.is_some());
+        let states_attempts = is_own || job.max_attempts != limits::DEFAULT_MAX_ATTEMPTS;
         let job = enqueue::Row::check(job)?;
         sqlx::query(self.schema.sql(include_str!("set.sql")))
             .bind(name)
@@ -96,7 +98,7 @@ impl Client {
             .bind(&*job.queue)
             .bind(time_zone.replace('\0', "?"))
             .bind(missed.to_string())
-            .bind(job.max_attempts)
+            .bind(states_attempts.then_some(job.max_attempts))
             .bind(job.extras.as_deref().unwrap_or("{}"))
             .execute(connection)
             .await?;

@@ -50,14 +50,7 @@ impl Row {
             .payload
             .map_err(|why| Error::invalid(format!("payload must serialize to JSON: {why}")))?;
         let payload_bytes = limits::check_json("payload", &payload, limits::PAYLOAD_BYTES)? as i32;
-        let max_attempts =
-            i32::try_from(job.max_attempts).ok().filter(|&n| n >= 1).ok_or_else(|| {
-                Error::invalid(format!(
-                    "max_attempts must be from 1 to {}, but is {}",
-                    i32::MAX,
-                    job.max_attempts
-                ))
-            })?;
+        let max_attempts = limits::attempts(job.max_attempts)?;
         let has_claims = job.extras.as_ref().is_some_and(|extras| extras.options.has_claims());
         let workflow = job.extras.as_ref().and_then(|extras| extras.options.workflow);
         let extras = job.extras.map(|extras| check_extras(*extras)).transpose()?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 
@@ -73,7 +73,27 @@ impl Lease {
 
     /// Returns how many times the job may fail before it is dead.
     pub fn max_attempts(&self) -> u32 {
-        self.job.max_attempts
+        self.job.allowed_attempts()
+    }
+
+    /// Returns the job's tenant.
+    pub fn tenant(&self) -> Option<&str> {
+        self.job.tenant.as_deref()
+    }
+
+    /// Returns the job's order key.
+    pub fn order_key(&self) -> Option<&str> {
+        self.job.order_key.as_deref()
+    }
+
+    /// Returns the job's priority.
+    pub fn priority(&self) -> i32 {
+        self.job.priority
+    }
+
+    /// Returns when the job was enqueued, by the database's clock.
+    pub fn enqueued_at(&self) -> SystemTime {
+        self.job.enqueued_at()
     }
 
     /// Returns the value of one header, as [`Context::header`](crate::Context::header) does.

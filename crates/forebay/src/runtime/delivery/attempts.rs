@@ -1,6 +1,7 @@
 //! Records failed attempts in Postgres. A failed attempt's entry may be acknowledged only after
 //! that.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use sqlx::Row;
@@ -17,18 +18,25 @@ const ERROR_CHARS: usize = 2000;
 /// Returns a job to its queue at once, without using up an attempt.
 pub(crate) const HAND_BACK: FailureKind = FailureKind::Snooze(Duration::ZERO);
 
+pub(crate) static LEASE_EXPIRED: FailureKind =
+    FailureKind::Lost(Cow::Borrowed("lease expired: the worker stopped, or lost its link"));
+
 /// Why an attempt did not succeed. This decides whether it counts towards `max_attempts`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum FailureKind {
     /// The handler failed, and the attempt counts. A delay, if given, replaces the backoff.
     Retry(String, Option<Duration>),
-    /// The lease expired. The attempt counts, unless it was the job's last and another job may have
-    /// crashed the worker.
-    Lost,
+    /// The process that ran the handler is gone. The attempt counts, unless it was the job's last
+    /// and another job may have crashed that process.
+    Lost(Cow<'static, str>),
     /// The job is dead at once, even if it has attempts left.
     Permanent(String),
     /// The job is postponed by this long, and the attempt does not count.
     Snooze(Duration),
+    /// A snooze, which also holds back the job's tenant for as long.
+    PauseTenant(Duration),
+    /// A snooze, which also holds back the job's queue for as long.
+    PauseQueue(Duration),
     /// The worker has no handler for the job's kind. The attempt does not count, but the job is
     /// dead after a day of this.
     UnknownKind,
@@ -41,9 +49,11 @@ impl FailureKind {
     fn name(&self) -> &'static str {
         match self {
             Self::Retry(..) | Self::Unconfirmed => "retry",
-            Self::Lost => "lost",
+            Self::Lost(_) => "lost",
             Self::Permanent(_) => "permanent",
             Self::Snooze(_) => "snooze",
+            Self::PauseTenant(_) => "pause_tenant",
+            Self::PauseQueue(_) => "pause_queue",
             Self::UnknownKind => "unknown_kind",
         }
     }
@@ -51,18 +61,25 @@ impl FailureKind {
     pub(crate) fn message(&self) -> &str {
         match self {
             Self::Retry(message, _) | Self::Permanent(message) => message,
-            Self::Lost => "lease expired: the worker stopped, or lost its link",
-            Self::Snooze(_) => "snoozed",
+            Self::Lost(message) => message,
+            Self::Snooze(_) | Self::PauseTenant(_) | Self::PauseQueue(_) => "snoozed",
             Self::Unconfirmed => "the transaction given to complete_in did not commit",
             Self::UnknownKind => "no worker on this queue has a handler for this kind",
         }
     }
 
+    /// Whether the job is only put off, so that the attempt does not count and leaves no error.
+    pub(crate) fn is_snooze(&self) -> bool {
+        matches!(self, Self::Snooze(_) | Self::PauseTenant(_) | Self::PauseQueue(_))
+    }
+
     pub(crate) fn delay(&self) -> Option<Duration> {
         match self {
             Self::Retry(_, delay) => *delay,
-            Self::Snooze(delay) => Some(*delay),
-            Self::Lost | Self::Permanent(_) | Self::UnknownKind | Self::Unconfirmed => None,
+            Self::Snooze(delay) | Self::PauseTenant(delay) | Self::PauseQueue(delay) => {
+                Some(*delay)
+            }
+            Self::Lost(_) | Self::Permanent(_) | Self::UnknownKind | Self::Unconfirmed => None,
         }
     }
 }

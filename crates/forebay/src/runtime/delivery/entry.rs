@@ -1,7 +1,7 @@
 //! One attempt at a job on its way to a worker, whatever delivers it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -43,11 +43,16 @@ pub(crate) struct Fields<'a> {
     pub(crate) id: i64,
     pub(crate) kind: &'a str,
     pub(crate) attempt: i32,
-    pub(crate) max_attempts: i32,
+    /// `None` if neither the job nor its kind's stored policy states a number.
+    pub(crate) max_attempts: Option<i32>,
     pub(crate) payload: &'a str,
     pub(crate) headers: Option<&'a str>,
     pub(crate) terms: Terms,
-    /// When the attempt became due, in Unix milliseconds.
+    pub(crate) priority: i32,
+    pub(crate) tenant: Option<&'a str>,
+    pub(crate) order_key: Option<&'a str>,
+    /// When the job was enqueued, and when this attempt became due, in Unix milliseconds.
+    pub(crate) enqueued_at_ms: i64,
     pub(crate) run_at_ms: i64,
 }
 
@@ -57,21 +62,30 @@ impl<'a> Fields<'a> {
         Self::from_columns(row.try_get_unchecked(1)?, row, 2)
     }
 
-    /// Reads the seven columns that those two share with `move.sql`, starting at `at`.
+    /// Reads the twelve columns that those two share with `move.sql`, starting at `at`.
     pub(crate) fn from_columns(id: i64, row: &'a PgRow, at: usize) -> Result<Self> {
         let text = |column| row.try_get_unchecked::<Option<&str>, _>(at + column);
         let number = |column| row.try_get_unchecked::<Option<i32>, _>(at + column);
+        // A timestamp is read in its binary form, because a conversion in SQL costs the server more.
+        let millis = |micros: i64| micros.div_euclid(1000) + POSTGRES_EPOCH_MILLIS;
+        let enqueued_at = row.try_get_unchecked(at + 7)?;
+        let run_at: Option<i64> = row.try_get_unchecked(at + 8)?;
+        let mut terms = text(5)?.map(Terms::from_options).unwrap_or_default();
+        terms.timeout = terms.timeout.or(row.try_get_unchecked(at + 6)?);
         let payload: &str = row.try_get_unchecked(at + 3)?;
         Ok(Self {
             id,
             kind: row.try_get_unchecked(at)?,
             attempt: number(1)?.unwrap_or(1),
-            max_attempts: number(2)?.unwrap_or(DEFAULT_MAX_ATTEMPTS as i32),
+            max_attempts: number(2)?,
             payload: payload.strip_prefix(JSONB_VERSION).unwrap_or(payload),
             headers: text(4)?,
-            terms: text(5)?.map(Terms::from_options).unwrap_or_default(),
-            // The timestamp is read in its binary form, because a conversion in SQL costs the server more.
-            run_at_ms: row.try_get_unchecked::<i64, _>(at + 6)? / 1000 + POSTGRES_EPOCH_MILLIS,
+            terms,
+            priority: number(9)?.unwrap_or(0),
+            tenant: text(10)?,
+            order_key: text(11)?,
+            enqueued_at_ms: millis(enqueued_at),
+            run_at_ms: millis(run_at.unwrap_or(enqueued_at)),
         })
     }
 }
@@ -118,14 +132,6 @@ impl Terms {
     }
 }
 
-/// When a job became due, for the metric of waiting times. In a large batch only some entries carry
-/// that time, and each then counts for several `jobs`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Sample {
-    pub(crate) run_at_ms: i64,
-    pub(crate) jobs: u8,
-}
-
 /// A job's headers. A value that is not a JSON string is given as its JSON text.
 pub(crate) type Headers = BTreeMap<String, String>;
 
@@ -135,11 +141,17 @@ pub(crate) struct Received {
     pub(crate) id: i64,
     pub(crate) kind: String,
     pub(crate) attempt: u32,
-    pub(crate) max_attempts: u32,
+    /// `None` leaves the number to the handler.
+    pub(crate) max_attempts: Option<u32>,
+    pub(crate) priority: i32,
+    pub(crate) tenant: Option<Box<str>>,
+    pub(crate) order_key: Option<Box<str>>,
+    /// When the job was enqueued, and when this attempt became due, in Unix milliseconds.
+    pub(crate) enqueued_at_ms: i64,
+    pub(crate) run_at_ms: i64,
     pub(crate) payload: Vec<u8>,
     pub(crate) headers: Vec<u8>,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) sample: Option<Sample>,
     pub(crate) is_tracked: bool,
     pub(crate) is_private: bool,
     pub(crate) expires: bool,
@@ -178,6 +190,15 @@ impl Received {
         self.unsupported.is_none()
     }
 
+    /// How many attempts the job gets, as far as this program knows.
+    pub(crate) fn allowed_attempts(&self) -> u32 {
+        self.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS)
+    }
+
+    pub(crate) fn enqueued_at(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.enqueued_at_ms.max(0).unsigned_abs())
+    }
+
     /// Whether Postgres must be asked before it runs.
     pub(crate) fn needs_start(&self) -> bool {
         self.is_tracked || self.is_private || self.expires
@@ -202,10 +223,14 @@ impl From<Fields<'_>> for Received {
             id: job.id,
             kind: job.kind.into(),
             attempt: job.attempt.unsigned_abs(),
-            max_attempts: job.max_attempts.unsigned_abs(),
+            max_attempts: job.max_attempts.map(i32::unsigned_abs),
             payload: job.payload.into(),
             headers: job.headers.unwrap_or_default().into(),
-            sample: Some(Sample { run_at_ms: job.run_at_ms, jobs: 1 }),
+            priority: job.priority,
+            tenant: job.tenant.map(Into::into),
+            order_key: job.order_key.map(Into::into),
+            enqueued_at_ms: job.enqueued_at_ms,
+            run_at_ms: job.run_at_ms,
             ..Self::default()
         };
         for (name, value) in job.terms.fields().into_iter().filter(|field| field.1.is_some()) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::batch::Batch;
-use super::entry::{EntryId, Fields, Sample};
+use super::entry::{EntryId, Fields};
 use crate::error::{Error, Result};
 use crate::runtime::postgres::identity::Identity;
 use crate::runtime::postgres::session::Session;
@@ -18,7 +18,7 @@ pub(crate) trait Outlet: Send + Sync {
     fn capabilities(&self) -> Capabilities;
 
     /// Adds a job to a batch, in the form in which [`exchange`](Self::exchange) sends it.
-    fn pack(&self, _batch: &mut Batch, _entry: EntryId, _job: &Fields<'_>, _: Option<Sample>) {}
+    fn pack(&self, _batch: &mut Batch, _entry: EntryId, _job: &Fields<'_>) {}
 
     /// Does all that the leader has asked for since the last exchange.
     fn exchange(&self, exchange: Exchange) -> Call<Checked<Report>>;

@@ -101,7 +101,9 @@ impl Leader {
         if self.wakeups.take_workflows() {
             self.maintenance.workflows.wake();
         }
-        if self.wakeups.take_settings() {
+        if self.wakeups.take_settings()
+            || self.queues.pause_ends_at().is_some_and(|at| at <= Instant::now())
+        {
             self.queues.refresh(&mut self.db).await?;
         }
         let (db, queues) = (&mut self.db, &mut self.queues);
@@ -195,6 +197,7 @@ impl Leader {
             self.arrivals.due_at(),
             Admission::due_at(queues),
             reload_at,
+            queues.pause_ends_at(),
             self.dispatcher.due_at(queues),
             self.recaller.due_at(queues),
             self.resender.due_at(queues),

@@ -1,6 +1,7 @@
 //! What a handler knows about its attempt, and can do with it.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use tokio::task::JoinHandle;
@@ -11,6 +12,9 @@ use super::attempt::Attempt;
 use crate::client::workflow::{WorkflowJob, WorkflowStatus};
 use crate::error::{Error, Result};
 use crate::job::limits;
+
+/// How long an attempt may take if nothing else says.
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A handler's access to the worker's shared state, and to everything about the job except its
 /// payload. It is cheap to clone.
@@ -74,7 +78,37 @@ impl<S> Context<S> {
 
     /// Returns how many times the job may fail before it is dead.
     pub fn max_attempts(&self) -> u32 {
-        self.attempt.job.max_attempts
+        self.attempt.job.allowed_attempts()
+    }
+
+    /// Returns how long this attempt may take.
+    pub fn timeout(&self) -> Duration {
+        self.attempt.job.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    /// Returns the job's tenant.
+    pub fn tenant(&self) -> Option<&str> {
+        self.attempt.job.tenant.as_deref()
+    }
+
+    /// Returns the job's order key.
+    pub fn order_key(&self) -> Option<&str> {
+        self.attempt.job.order_key.as_deref()
+    }
+
+    /// Returns the job's priority.
+    pub fn priority(&self) -> i32 {
+        self.attempt.job.priority
+    }
+
+    /// Returns when the job was enqueued, to the millisecond, by the database's clock.
+    pub fn enqueued_at(&self) -> SystemTime {
+        self.attempt.job.enqueued_at()
+    }
+
+    /// Returns the id that names this attempt in SQL functions such as `forebay.complete`.
+    pub fn entry_id(&self) -> String {
+        self.attempt.entry.text()
     }
 
     /// Returns the value of one header. If the job was enqueued from SQL with a value that is not a

@@ -250,10 +250,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
                 bytes += job.payload.len() + job.headers.len() + 1;
                 let meter =
                     self.meters[queue].of(&job.kind, || self.runner.handlers.has(&job.kind));
-                if let Some(sample) = job.sample {
-                    let wait = unix_now.saturating_sub(sample.run_at_ms).max(0) as f64 / 1e3;
-                    meter.wait.record_many(wait, sample.jobs.into());
-                }
+                meter.wait.record(unix_now.saturating_sub(job.run_at_ms).max(0) as f64 / 1e3);
                 self.runner.start(&active, (queue, entry), job, meter, slots.split(1), now);
             }
         }

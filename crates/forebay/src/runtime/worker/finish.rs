@@ -94,7 +94,7 @@ fn log_and_count(attempt: &Attempt, failure: &FailureKind, outcome: Outcome) {
                 "LeaseLost: the attempt was taken back, and its result is ignored"
             )
         }
-        (Outcome::Scheduled, FailureKind::Snooze(_)) => "snoozed",
+        (Outcome::Scheduled, _) if failure.is_snooze() => "snoozed",
         (Outcome::Scheduled, FailureKind::UnknownKind) => {
             log!(
                 info,

@@ -6,16 +6,20 @@
 
 mod active_source;
 mod attempt;
+mod batch;
 mod completing;
 mod context;
+mod declarations;
 mod fetch;
 mod finish;
+mod gather;
 mod handlers;
 mod heartbeat;
 mod hooks;
 mod leader_watch;
 mod leases;
 mod meters;
+mod pauses;
 mod run;
 mod selector;
 mod signal;
@@ -26,15 +30,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::job::Job;
-use crate::job::limits;
+use crate::client::admin::KindPolicy;
+use crate::error::{Error, Result};
+use crate::job::{DEFAULT_QUEUE, Job, limits};
 use crate::runtime::backend::{Backend, Store};
 use crate::runtime::failure::Failure;
+pub use batch::Batch;
 pub use context::Context;
-use handlers::{Handlers, erase};
+use context::DEFAULT_TIMEOUT;
+use gather::Gatherer;
+use handlers::{KindHandler, erase, policy_of};
 pub use hooks::Next;
 use run::{LONGEST_WAIT, Runner};
 use selector::Order;
@@ -77,6 +86,8 @@ pub struct Worker<S> {
     order: Order,
     concurrency: usize,
     grace: Duration,
+    /// Cancelled when shutdown begins.
+    stopping: CancellationToken,
 }
 
 impl<S> std::fmt::Debug for Worker<S> {
@@ -91,14 +102,16 @@ impl<S> std::fmt::Debug for Worker<S> {
 impl<S: Send + Sync + 'static> Worker<S> {
     /// Creates a worker whose handlers share `state`.
     pub fn builder(backend: Backend, state: S) -> Self {
-        let (state, timeout) = (Arc::new(state), Duration::from_secs(300));
+        let (state, timeout) = (Arc::new(state), DEFAULT_TIMEOUT);
+        let (handlers, hooks, pauses) = Default::default();
         Self {
             backend,
-            runner: Runner { state, handlers: Handlers::default(), hooks: Vec::new(), timeout },
+            runner: Runner { state, handlers, hooks, timeout, pauses },
             queues: None,
             order: Order::RoundRobin,
             concurrency: 32,
             grace: Duration::from_secs(25),
+            stopping: CancellationToken::new(),
         }
     }
 
@@ -110,7 +123,47 @@ impl<S: Send + Sync + 'static> Worker<S> {
         F: Fn(J, Context<S>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        self.runner.handlers.add(J::KIND, J::QUEUE, erase(handler));
+        let handler =
+            KindHandler { handler: erase(handler), policy: policy_of::<J>(), batch: None };
+        self.runner.handlers.add(J::KIND.into(), J::QUEUE, handler);
+        self
+    }
+
+    /// Like [`handle`](Self::handle), for a kind that has no type of its own. `policy` stands for
+    /// the constants of a [`Job`], and cannot ask for tracking.
+    pub fn handle_kind<P, F, Fut>(
+        mut self,
+        kind: impl Into<String>,
+        policy: KindPolicy,
+        handler: F,
+    ) -> Self
+    where
+        P: DeserializeOwned + 'static,
+        F: Fn(P, Context<S>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let handler = KindHandler { handler: erase(handler), policy, batch: None };
+        self.runner.handlers.add(kind.into(), DEFAULT_QUEUE, handler);
+        self
+    }
+
+    /// Runs jobs of `J`'s kind with `handler`, up to `size` at once. A [`Batch`] starts when it is
+    /// full, or `wait` after its first job came. The limits are 10,000 jobs and 10 minutes.
+    ///
+    /// Each job keeps its own lease and outcome, and takes a slot, so the
+    /// [`concurrency`](Self::concurrency) must be at least `size`. The batch has the shortest
+    /// timeout of its jobs, counted from when it starts.
+    pub fn handle_batch<J, F, Fut>(mut self, size: usize, wait: Duration, handler: F) -> Self
+    where
+        J: Job + DeserializeOwned + Send + 'static,
+        F: Fn(Batch<J, S>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let handler = move |batch| handler(batch).boxed();
+        let gatherer = Arc::new(Gatherer::new(handler, (size, wait), self.stopping.clone()));
+        let handler = erase(move |job, cx| gatherer.clone().join(job, cx));
+        let handler = KindHandler { handler, policy: policy_of::<J>(), batch: Some((size, wait)) };
+        self.runner.handlers.add(J::KIND.into(), J::QUEUE, handler);
         self
     }
 
@@ -183,7 +236,7 @@ impl<S: Send + Sync + 'static> Worker<S> {
     }
 
     /// Fails an attempt that runs for longer than `timeout`. The default is 5 minutes, and the
-    /// limit is a year. A timeout that is set on the job, or else on its kind, overrides this one.
+    /// limit is a year. A timeout that is set on the job, on its kind or by its type overrides this one.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { runner: Runner { timeout, ..self.runner }, ..self }
     }
@@ -202,22 +255,17 @@ impl<S: Send + Sync + 'static> Worker<S> {
         let queues = self.checked_queues()?;
         crate::runtime::telemetry::metrics();
         let mut shutdown = std::pin::pin!(shutdown);
-        if let Store::Servers(servers) = &self.backend.0 {
-            tokio::select! {
-                checked = servers.check_schema() => match checked {
-                    Err(error) if error.kind() == ErrorKind::Setup => return Err(error),
-                    // A job from a stream can succeed without Postgres, so the worker starts even
-                    // if Postgres is down.
-                    _ => {}
-                },
-                _ = &mut shutdown => return Ok(()),
-            }
+        tokio::select! {
+            biased;
+            prepared = declarations::prepare(&self.backend.0, &self.runner.handlers) => prepared?,
+            _ = &mut shutdown => return Ok(()),
         }
         let names: Vec<_> = queues.iter().map(|(name, _)| name.as_str()).collect();
         let sources = self.backend.open(&names);
         let supervisor =
             Supervisor::start(sources, self.runner, self.order, &queues, self.concurrency)?;
         shutdown.await;
+        self.stopping.cancel();
         supervisor.stop(self.grace).await;
         Ok(())
     }
@@ -234,7 +282,7 @@ impl<S: Send + Sync + 'static> Worker<S> {
     }
 
     fn checked_queues(&self) -> Result<Vec<(String, u32)>> {
-        self.runner.handlers.check()?;
+        self.runner.handlers.check(self.concurrency)?;
         let handled = || self.runner.handlers.queues.iter().map(|name| (name.clone(), 1)).collect();
         let queues = self.queues.clone().unwrap_or_else(handled);
         let mut names = BTreeSet::new();

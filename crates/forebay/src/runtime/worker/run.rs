@@ -19,6 +19,7 @@ use super::context::Context;
 use super::handlers::{HandlerFuture, Handlers};
 use super::hooks::{Hook, Next};
 use super::meters::Meter;
+use super::pauses::FreshPauses;
 use crate::runtime::delivery::attempts::{FailureKind, HAND_BACK, storable};
 use crate::runtime::delivery::entry::{EntryId, Received, UNSUPPORTED_WAIT};
 use crate::runtime::failure::Failure;
@@ -41,6 +42,7 @@ pub(super) struct Runner<S> {
     pub(super) handlers: Handlers<S>,
     pub(super) hooks: Vec<Hook<S>>,
     pub(super) timeout: Duration,
+    pub(super) pauses: FreshPauses,
 }
 
 impl<S: Send + Sync + 'static> Runner<S> {
@@ -49,12 +51,12 @@ impl<S: Send + Sync + 'static> Runner<S> {
         self: &Arc<Self>,
         active: &Arc<ActiveSource>,
         (queue, entry): (usize, EntryId),
-        job: Received,
+        mut job: Received,
         meter: Arc<Meter>,
         slot: Option<OwnedSemaphorePermit>,
         now: Instant,
     ) {
-        let timeout = job.timeout.unwrap_or(self.timeout).min(LONGEST_WAIT);
+        let timeout = self.apply_policy(&mut job);
         let (payload, attempt) = Attempt::new(active.store.clone(), meter, entry, job);
         let (attempt, (handler, registration)) = (Arc::new(attempt), AbortHandle::new_pair());
         let span = attempt.span();
@@ -70,13 +72,29 @@ impl<S: Send + Sync + 'static> Runner<S> {
             let started = Instant::now();
             let result = AssertUnwindSafe(run.instrument(span)).catch_unwind().await;
             attempt.meter.run.record(started.elapsed());
+            let result = result.unwrap_or_else(|panic| Err(panicked(&*panic)));
+            let result = result.inspect_err(|failure| runner.pauses.note(&attempt, failure));
             if let Some(tasks) = attempt.tasks.get() {
                 tasks.close();
                 let _ = Box::pin(tokio::time::timeout(TASKS_LIMIT, tasks.wait())).await;
             }
-            active.leases.finish(key, result.unwrap_or_else(|panic| Err(panicked(&*panic))));
+            active.leases.finish(key, result);
             drop(slot);
         });
+    }
+
+    /// Gives a job what its handler declares, where it has nothing of its own. Returns how long its
+    /// attempt may take.
+    fn apply_policy(&self, job: &mut Received) -> Duration {
+        let handler = self.handlers.get(&job.kind);
+        let declared = handler.map(|handler| handler.policy).unwrap_or_default();
+        let timeout = job.timeout.or(declared.timeout).unwrap_or(self.timeout).min(LONGEST_WAIT);
+        job.timeout = Some(timeout);
+        job.max_attempts = job.max_attempts.or(declared.max_attempts);
+        // A batch has a timer of its own, which starts when it has been gathered and must fire first.
+        let gathering =
+            handler.and_then(|handler| handler.batch).map(|(_, wait)| wait + HOOK_MARGIN);
+        timeout + gathering.unwrap_or_default()
     }
 
     /// Runs one attempt. The steps that few jobs need are boxed, to keep every job's task small.
@@ -88,6 +106,9 @@ impl<S: Send + Sync + 'static> Runner<S> {
     ) -> Result<(), FailureKind> {
         if !attempt.job.check_supported() {
             return Err(FailureKind::Snooze(UNSUPPORTED_WAIT));
+        }
+        if let Some(wait) = self.pauses.wait_of(attempt) {
+            return Err(FailureKind::Snooze(wait));
         }
         if attempt.job.needs_start() {
             payload = Box::pin(ask_to_start(attempt)).await.ok_or(HAND_BACK)?.into_bytes();
@@ -130,7 +151,9 @@ impl<S: Send + Sync + 'static> Runner<S> {
     }
 }
 
-fn catch_panic(work: impl Future<Output = Result<(), Failure>> + Send + 'static) -> HandlerFuture {
+pub(super) fn catch_panic(
+    work: impl Future<Output = Result<(), Failure>> + Send + 'static,
+) -> HandlerFuture {
     let caught = AssertUnwindSafe(work).catch_unwind();
     caught.map(|result| result.unwrap_or_else(|panic| Err(Failure(panicked(&*panic))))).boxed()
 }
@@ -142,8 +165,12 @@ async fn with_timeout(
 ) -> Result<(), Failure> {
     tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
         attempt.cancellation.raise();
-        Err(Failure(FailureKind::Retry(format!("timed out after {timeout:?}"), None)))
+        Err(timed_out(timeout))
     })
+}
+
+pub(super) fn timed_out(timeout: Duration) -> Failure {
+    Failure(FailureKind::Retry(format!("timed out after {timeout:?}"), None))
 }
 
 /// Asks the store whether the job may start, and returns its payload if so. Otherwise the caller

@@ -3,7 +3,8 @@
 SELECT (
     SELECT '{' || string_agg(format('"%s": %s', key, value), ', ') || '}' FROM (VALUES
         ('kind', to_jsonb(kind)), ('queue', to_jsonb(queue)), ('payload', payload), ('headers', headers),
-        ('max_attempts', to_jsonb(max_attempts)), ('priority', to_jsonb(nullif(priority, 0))),
+        ('max_attempts', to_jsonb(forebay.stated_attempts(max_attempts, options, NULL))),
+        ('priority', to_jsonb(nullif(priority, 0))),
         ('tenant', to_jsonb(tenant)), ('order_key', to_jsonb(order_key)),
         ('unique_key', options -> 'unique_key'), ('unique_for', to_jsonb(round((options -> 'unique_for')::numeric, 6)::float8 || 's')),
         ('debounce', options -> 'debounce'), ('track_for', to_jsonb(round((options -> 'track_for')::numeric, 6)::float8 || 's')),

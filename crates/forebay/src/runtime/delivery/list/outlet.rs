@@ -4,7 +4,7 @@
 use super::{List, Pushed, envelope};
 use crate::error::{RedisCode, Result};
 use crate::runtime::delivery::batch::Batch;
-use crate::runtime::delivery::entry::{EntryId, Fields, Sample};
+use crate::runtime::delivery::entry::{EntryId, Fields};
 use crate::runtime::delivery::outlet::{
     Call, Capabilities, Checked, Exchange, Look, Outlet, Recalled, Report, intact,
 };
@@ -18,7 +18,7 @@ impl Outlet for ListOutlet {
         Capabilities { is_hand_off: true, wants_sidekiq_keys, ..Capabilities::default() }
     }
 
-    fn pack(&self, batch: &mut Batch, entry: EntryId, job: &Fields<'_>, _: Option<Sample>) {
+    fn pack(&self, batch: &mut Batch, entry: EntryId, job: &Fields<'_>) {
         let json = if self.1.directory.is_some() { envelope::sidekiq } else { envelope::plain };
         batch.string(itoa::Buffer::new().format(entry.seq));
         batch.string(&json(&self.1.queue, job));

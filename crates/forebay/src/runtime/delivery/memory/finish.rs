@@ -84,38 +84,51 @@ impl Store {
         // In Postgres, a job whose last lease expires may be spared because another job could have
         // crashed its worker. Memory does not outlive a crash, so a second expiry in a row is
         // always the job's own fault.
-        let was_lost =
-            job.errors.last().is_some_and(|last| last.message == FailureKind::Lost.message());
-        let is_spared = matches!(failure, FailureKind::Lost)
-            && job.attempt >= job.max_attempts
-            && job.max_attempts > 1
+        let declared = self.declared.get(&job.kind).copied().unwrap_or_default();
+        let allowed = job.stated_attempts().or(declared.max_attempts).unwrap_or(job.max_attempts);
+        let was_lost = job.errors.last().is_some_and(|last| last.message == failure.message());
+        let is_spared = matches!(failure, FailureKind::Lost(_))
+            && job.attempt >= allowed
+            && allowed > 1
             && !was_lost;
-        if !matches!(failure, FailureKind::Snooze(_)) && unknown_since.is_none() {
+        self.pause(&job, failure);
+        if !failure.is_snooze() && unknown_since.is_none() {
             job.add_error(failure.message());
         }
         let delay = match failure {
             FailureKind::Permanent(_) => None,
-            FailureKind::Snooze(delay) => Some(*delay),
+            _ if failure.is_snooze() => failure.delay(),
             FailureKind::UnknownKind => {
                 let unknown_for =
                     self.now - *job.unknown_since.insert(unknown_since.unwrap_or(self.now));
                 (unknown_for < UNKNOWN_LIMIT)
                     .then(|| (unknown_for / 4).clamp(UNKNOWN_WAIT.0, UNKNOWN_WAIT.1))
             }
-            _ if job.attempt >= job.max_attempts && !is_spared => None,
-            _ => Some(failure.delay().unwrap_or_else(|| job.backoff())),
+            _ if job.attempt >= allowed && !is_spared => None,
+            _ => Some(failure.delay().unwrap_or_else(|| job.backoff(declared.backoff))),
         };
         let Some(delay) = delay else {
             self.move_to_dead(id, job);
             return Outcome::Dead;
         };
-        job.attempt -=
-            u32::from(is_spared || is_unknown || matches!(failure, FailureKind::Snooze(_)));
+        job.attempt -= u32::from(is_spared || is_unknown || failure.is_snooze());
         job.run_at = self.now + delay.min(LONGEST_DELAY);
         let key = job.order_key();
         self.schedule(id, job);
         key.inspect(|key| self.unblock_first(key));
         if self.jobs.contains_key(&id) { Outcome::Scheduled } else { Outcome::Dead }
+    }
+
+    /// Makes the pause that a failure asks for, if any. It never shortens one.
+    fn pause(&mut self, job: &Stored, failure: &FailureKind) {
+        let (tenant, span) = match (failure, job.extras.tenant.as_str()) {
+            (FailureKind::PauseQueue(span), _) => ("", span),
+            (FailureKind::PauseTenant(span), tenant) if !tenant.is_empty() => (tenant, span),
+            _ => return,
+        };
+        self.pauses.retain(|_, ends_at| *ends_at > self.now);
+        let ends_at = self.pauses.entry((job.queue.clone(), tenant.into())).or_insert(self.now);
+        *ends_at = (*ends_at).max(self.now + *span);
     }
 
     pub(super) fn expire(&mut self, id: i64, mut job: Stored) {
@@ -189,8 +202,8 @@ impl Stored {
         });
     }
 
-    fn backoff(&self) -> Duration {
-        let policy = self.extras.options.backoff.unwrap_or(DEFAULT_BACKOFF);
+    fn backoff(&self, declared: Option<Backoff>) -> Duration {
+        let policy = self.extras.options.backoff.or(declared).unwrap_or(DEFAULT_BACKOFF);
         let [first, factor, longest] = policy.checked().expect("it was checked on its way in");
         let grown = first * factor.powf(f64::from(self.attempt.max(1) - 1));
         // The wait stops growing before it reaches `longest`, to leave room for the jitter.

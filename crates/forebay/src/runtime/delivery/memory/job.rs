@@ -7,9 +7,9 @@ use tokio::time::Instant;
 use crate::client::admin::AttemptError;
 use crate::client::enqueue::{Listed, Row};
 use crate::error::Result;
-use crate::job::limits::LONGEST_DELAY;
+use crate::job::limits::{DEFAULT_MAX_ATTEMPTS, LONGEST_DELAY};
 use crate::job::{Extras, NewJob, Start};
-use crate::runtime::delivery::entry::{EntryId, Received};
+use crate::runtime::delivery::entry::{EntryId, Received, unix_millis};
 
 pub(super) struct Stored {
     pub(super) queue: String,
@@ -17,6 +17,7 @@ pub(super) struct Stored {
     pub(super) payload: String,
     pub(super) max_attempts: u32,
     pub(super) extras: Box<Extras>,
+    pub(super) enqueued_at_ms: i64,
     /// When the job is or was due to run.
     pub(super) run_at: Instant,
     pub(super) deadline: Option<Instant>,
@@ -63,6 +64,7 @@ impl Stored {
             kind: kind.into(),
             payload,
             max_attempts,
+            enqueued_at_ms: unix_millis(),
             run_at,
             deadline,
             extras,
@@ -115,12 +117,24 @@ impl Stored {
         self.extras.order_key.clone().map(|key| (self.queue.clone(), key))
     }
 
+    /// Returns the job's own number of attempts, unless it leaves that to its kind.
+    pub(super) fn stated_attempts(&self) -> Option<u32> {
+        let is_own = self.extras.options.own_attempts.is_some();
+        Some(self.max_attempts).filter(|&number| is_own || number != DEFAULT_MAX_ATTEMPTS)
+    }
+
     pub(super) fn received(&self, id: i64) -> Received {
         Received {
             id,
             kind: self.kind.clone(),
             attempt: self.attempt,
-            max_attempts: self.max_attempts,
+            max_attempts: self.stated_attempts(),
+            priority: self.extras.priority,
+            tenant: Some(self.extras.tenant.as_str().into())
+                .filter(|_| !self.extras.tenant.is_empty()),
+            order_key: self.extras.order_key.as_deref().map(Into::into),
+            enqueued_at_ms: self.enqueued_at_ms,
+            run_at_ms: unix_millis() - self.run_at.elapsed().as_millis() as i64,
             payload: self.payload.clone().into(),
             headers: serde_json::to_vec(&self.extras.headers).expect("plain data serializes"),
             timeout: self.extras.options.timeout,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{Memory, store::Store};
+use crate::client::admin::KindPolicy;
 use crate::client::workflow::{WorkflowJob, WorkflowStatus};
 use crate::error::Result;
 use crate::runtime::delivery::attempts::{FailureKind, Outcome};
@@ -25,6 +26,13 @@ impl MemorySource {
     pub(crate) fn open(memory: &Memory, queues: &[&str]) -> Self {
         let names = queues.iter().map(|&name| name.into()).collect();
         Self { memory: memory.clone(), names, outage: Outage::of("memory") }
+    }
+}
+
+impl Memory {
+    /// Learns what a worker's handlers declare.
+    pub(crate) fn declare<'a>(&self, kinds: impl Iterator<Item = (&'a str, KindPolicy)>) {
+        self.read(|store| store.declared.extend(kinds.map(|(kind, policy)| (kind.into(), policy))));
     }
 }
 

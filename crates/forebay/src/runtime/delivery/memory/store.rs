@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::graphs::Graphs;
 use super::job::{State, Stored};
-use crate::client::admin::{DeadJob, QueueStatus};
+use crate::client::admin::{DeadJob, KindPolicy, QueueStatus};
 use crate::client::enqueue::Enqueued;
 use crate::error::{Error, Result};
-use crate::runtime::delivery::attempts::FailureKind;
+use crate::runtime::delivery::attempts::LEASE_EXPIRED;
 use crate::runtime::delivery::entry::{EntryId, Received};
 
 const MAX_JOBS: usize = 1_000_000;
@@ -41,6 +41,10 @@ pub(super) struct Store {
     running_keys: HashSet<Key>,
     /// The seqs of the leased jobs that are cancelled.
     pub(super) cancelled: HashSet<i64>,
+    /// What the handlers of each kind declare.
+    pub(super) declared: HashMap<String, KindPolicy>,
+    /// When the pause of a queue's tenant ends. The empty tenant stands for the whole queue.
+    pub(super) pauses: HashMap<Key, Instant>,
     last_id: i64,
     last_seq: i64,
     pub(super) now: Instant,
@@ -69,6 +73,8 @@ impl Default for Store {
             order: HashMap::new(),
             running_keys: HashSet::new(),
             cancelled: HashSet::new(),
+            declared: HashMap::new(),
+            pauses: HashMap::new(),
             last_id: 0,
             last_seq: 0,
             now: Instant::now(),
@@ -219,7 +225,7 @@ impl Store {
         while let Some(&(at, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
             (self.now, has_changed) = (at.max(self.now), true);
             match self.jobs[&id].entry() {
-                Some(entry) => drop(self.end(entry, &FailureKind::Lost)),
+                Some(entry) => drop(self.end(entry, &LEASE_EXPIRED)),
                 None => {
                     let job = self.remove(id);
                     self.schedule(id, job);
@@ -248,8 +254,15 @@ impl Store {
 
     /// Leases a queue's next job. Memory has no epochs, so the entry's `epoch` holds the job's id.
     pub(super) fn take(&mut self, queue: &str) -> Option<(EntryId, Received)> {
-        let &(.., id) = self.queues.get(queue)?.ready.first()?;
-        let mut job = self.remove(id);
+        let (id, mut job) = loop {
+            let &(.., id) = self.queues.get(queue)?.ready.first()?;
+            let job = self.remove(id);
+            let ends_at = |tenant: &str| self.pauses.get(&(queue.into(), tenant.into())).copied();
+            match ends_at("").max(ends_at(&job.extras.tenant)).filter(|&at| at > self.now) {
+                Some(run_at) => self.schedule(id, Stored { run_at, ..job }),
+                None => break (id, job),
+            }
+        };
         self.last_seq += 1;
         let entry = EntryId { epoch: id, seq: self.last_seq };
         job.attempt = job.attempt.saturating_add(1);

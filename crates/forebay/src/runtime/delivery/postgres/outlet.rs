@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sqlx::Row;
 
 use crate::error::Result;
-use crate::runtime::delivery::attempts::FailureKind;
+use crate::runtime::delivery::attempts::LEASE_EXPIRED;
 use crate::runtime::delivery::outlet::{
     Broken, Call, Capabilities, Checked, Exchange, Expired, Look, Outlet, Recalled, Report,
     SessionCall, Wanted,
@@ -35,7 +35,7 @@ impl Outlet for LeaseOutlet {
             Box::pin(async move {
                 let expire =
                     session.query("SELECT forebay.expire_leases($1, $2, $3, $4)").bind(&*queue);
-                let expire = expire.bind(first).bind(last).bind(FailureKind::Lost.message());
+                let expire = expire.bind(first).bind(last).bind(LEASE_EXPIRED.message());
                 let jobs = session.row(expire).await?.try_get::<i64, _>(0)? as usize;
                 announce(&queue, jobs);
                 Ok(jobs)

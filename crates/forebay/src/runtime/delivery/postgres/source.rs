@@ -68,7 +68,7 @@ impl PostgresSource {
         count: usize,
         extra: Duration,
     ) -> Result<Vec<(EntryId, Option<Received>)>> {
-        let take = self.reader.query("SELECT * FROM forebay.take_leases($1, $2, $3, $4)");
+        let take = self.reader.query(include_str!("sql/take.sql"));
         let take =
             take.bind(&self.consumer).bind(&*self.names[queue]).bind(self.offers.begin(queue));
         let rows = self
@@ -142,13 +142,11 @@ impl PostgresSource {
 }
 
 fn entry(row: &PgRow) -> Result<(EntryId, Option<Received>)> {
-    let entry = EntryId { epoch: row.try_get_unchecked(9)?, seq: row.try_get_unchecked(0)? };
+    let entry = EntryId { epoch: row.try_get_unchecked(14)?, seq: row.try_get_unchecked(0)? };
     if row.try_get_unchecked::<Option<i64>, _>(1)?.is_none() {
         return Ok((entry, None));
     }
-    let mut job = Fields::from_row(row)?;
-    job.terms.timeout = job.terms.timeout.or(row.try_get_unchecked(10)?);
-    Ok((entry, Some(job.into())))
+    Ok((entry, Some(Fields::from_row(row)?.into())))
 }
 
 #[async_trait]

@@ -3,9 +3,8 @@
 use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::limits::DEFAULT_MAX_ATTEMPTS;
 use crate::runtime::delivery::batch::Batch;
-use crate::runtime::delivery::entry::{EntryId, Fields, Received, Sample};
+use crate::runtime::delivery::entry::{EntryId, Fields, Received, unix_millis};
 use crate::runtime::redis::Reply;
 
 impl EntryId {
@@ -40,16 +39,23 @@ impl EntryId {
 
 impl Batch {
     /// Adds an entry, as `append.lua` reads it.
-    pub(crate) fn push(&mut self, entry: EntryId, job: &Fields<'_>, sample: Option<Sample>) {
+    pub(crate) fn push(&mut self, entry: EntryId, job: &Fields<'_>) {
         // Each field costs Redis time for every job, so the usual values are left out.
-        let max_attempts =
-            Some(job.max_attempts.into()).filter(|&n| n != i64::from(DEFAULT_MAX_ATTEMPTS));
-        let numbers = [("max_attempts", max_attempts)].into_iter().chain(job.terms.fields());
+        let numbers = [
+            ("max_attempts", job.max_attempts.map(i64::from)),
+            ("priority", (job.priority != 0).then_some(job.priority.into())),
+            ("run_at_ms", (job.run_at_ms != job.enqueued_at_ms).then_some(job.run_at_ms)),
+        ];
+        let numbers = numbers.into_iter().chain(job.terms.fields());
         let numbers = numbers.filter_map(|(name, value)| Some((name, value?)));
-        let texts = [("headers", job.headers), ("requires", job.terms.requires.as_deref())];
+        let texts = [
+            ("headers", job.headers),
+            ("tenant", job.tenant),
+            ("order_key", job.order_key),
+            ("requires", job.terms.requires.as_deref()),
+        ];
         let texts = texts.into_iter().filter_map(|(name, text)| Some((name, text?)));
-        let others = texts.clone().count() as u8 + u8::from(sample.is_some());
-        self.packed.push(2 * (numbers.clone().count() as u8 + others));
+        self.packed.push(2 * (numbers.clone().count() + texts.clone().count()) as u8);
         entry.write(&mut self.packed);
         self.packed.push(0);
 
@@ -58,6 +64,7 @@ impl Batch {
         self.string(job.kind);
         self.string(digits.format(job.attempt));
         self.string(job.payload);
+        self.string(digits.format(job.enqueued_at_ms));
         for (name, value) in numbers {
             self.string(name);
             self.string(digits.format(value));
@@ -65,10 +72,6 @@ impl Batch {
         for (name, text) in texts {
             self.string(name);
             self.string(text);
-        }
-        if let Some(Sample { run_at_ms, jobs }) = sample {
-            self.string("sample");
-            self.string(&format!("{run_at_ms} {jobs}"));
         }
     }
 }
@@ -79,12 +82,8 @@ impl Received {
         fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
             str::from_utf8(text).ok()?.parse().ok()
         }
-        fn sample(text: &[u8]) -> Option<Sample> {
-            let (run_at_ms, jobs) = str::from_utf8(text).ok()?.split_once(' ')?;
-            Some(Sample { run_at_ms: run_at_ms.parse().ok()?, jobs: jobs.parse().ok()? })
-        }
         let (mut id, mut kind, mut attempt, mut payload) = (None, None, None, None);
-        let mut job = Self { max_attempts: DEFAULT_MAX_ATTEMPTS, ..Self::default() };
+        let (mut enqueued_at_ms, mut run_at_ms, mut job) = (None, None, Self::default());
         for pair in fields.list().ok()?.chunks_exact(2) {
             let [Reply::Bytes(name), Reply::Bytes(value)] = pair else { return None };
             match &name[..] {
@@ -92,13 +91,19 @@ impl Received {
                 b"kind" => kind = String::from_utf8(value.to_vec()).ok(),
                 b"attempt" => attempt = number(value),
                 b"payload" => payload = Some(value.to_vec()),
-                b"sample" => job.sample = sample(value),
-                b"max_attempts" => job.max_attempts = number(value)?,
+                b"enqueued_at_ms" => enqueued_at_ms = number(value),
+                b"run_at_ms" => run_at_ms = number(value),
+                b"priority" => job.priority = number(value)?,
+                b"tenant" => job.tenant = Some(str::from_utf8(value).ok()?.into()),
+                b"order_key" => job.order_key = Some(str::from_utf8(value).ok()?.into()),
+                b"max_attempts" => job.max_attempts = Some(number(value)?),
                 b"headers" => job.headers = value.to_vec(),
                 b"requires" => job.require(&String::from_utf8_lossy(value)),
                 name => job.set_term(name, number(value)),
             }
         }
+        job.enqueued_at_ms = enqueued_at_ms.unwrap_or_else(unix_millis);
+        job.run_at_ms = run_at_ms.unwrap_or(job.enqueued_at_ms);
         Some(Self { id: id?, kind: kind?, attempt: attempt?, payload: payload?, ..job })
     }
 }
@@ -120,7 +125,7 @@ mod tests {
                 Reply::Bytes(text.to_vec().into())
             };
             let mut entry = vec![string()];
-            for name in ["id", "kind", "attempt", "payload"] {
+            for name in ["id", "kind", "attempt", "payload", "enqueued_at_ms"] {
                 entry.extend([Reply::Bytes(name.into()), string()]);
             }
             entry.extend((0..count).map(|_| string()));
@@ -151,22 +156,23 @@ mod tests {
 
         #[test]
         fn a_worker_reads_what_the_enqueuer_packed(
-            epoch: i64, seq: i64, id: i64, jobs: Option<u8>, attempt in 1..=i32::MAX,
-            max_attempts in prop_oneof![Just(12), 1..=i32::MAX],
+            epoch: i64, seq: i64, id: i64, run_at_ms: Option<i64>, priority in -1..=1, attempt in 1..=i32::MAX,
+            max_attempts in prop::option::of(1..=i32::MAX), tenant in prop::option::of("\\PC{1,9}"),
             kind in "[a-z.]{1,128}", payload in "\\PC{0,300}", headers in prop::option::of("\\PC{1,40}"),
         ) {
-            let job = Fields { id, kind: &kind, attempt, max_attempts, payload: &payload, headers: headers.as_deref(), terms: Terms::default(), run_at_ms: id };
+            let job = Fields { id, kind: &kind, attempt, max_attempts, payload: &payload, headers: headers.as_deref(), terms: Terms::default(),
+                priority, tenant: tenant.as_deref(), order_key: headers.as_deref(), enqueued_at_ms: id, run_at_ms: run_at_ms.unwrap_or(id) };
             let mut batch = Batch::new(0);
-            let sample = jobs.map(|jobs| Sample { run_at_ms: id, jobs });
-            batch.push(EntryId { epoch, seq }, &job, None);
-            batch.push(EntryId { epoch, seq }, &job, sample);
+            batch.push(EntryId { epoch, seq }, &job);
+            batch.push(EntryId { epoch, seq }, &job);
             let mut entry = unpack(&batch.into_argument()).remove(1);
             assert_eq!(EntryId::parse(entry.remove(0)).unwrap(), EntryId { epoch, seq });
 
             entry.extend(["from_the_future", "x"].map(|text| Reply::Bytes(text.into())));
             let read = Received::parse(Reply::List(entry)).unwrap();
-            assert_eq!((read.id, read.attempt, read.max_attempts), (id, attempt as u32, max_attempts as u32));
-            assert_eq!(read.sample, sample);
+            assert_eq!((read.id, read.attempt, read.max_attempts), (id, attempt as u32, max_attempts.map(i32::unsigned_abs)));
+            assert_eq!((read.priority, read.enqueued_at_ms, read.run_at_ms), (priority, id, job.run_at_ms));
+            assert_eq!((read.tenant.as_deref(), read.order_key.as_deref()), (job.tenant, job.order_key));
             assert_eq!((read.kind, read.payload), (kind, payload.into_bytes()));
             assert_eq!(read.headers, headers.unwrap_or_default().into_bytes());
         }

@@ -8,7 +8,7 @@ use super::reclaim::reclaim;
 use crate::error::{RedisCode, Result};
 use crate::runtime::delivery::attempts::FailureRecorder;
 use crate::runtime::delivery::batch::Batch;
-use crate::runtime::delivery::entry::{EntryId, Fields, Sample};
+use crate::runtime::delivery::entry::{EntryId, Fields};
 use crate::runtime::delivery::outlet::{
     Call, Capabilities, Checked, Exchange, Expired, Outlet, Report, intact,
 };
@@ -26,8 +26,8 @@ impl Outlet for StreamOutlet {
         Capabilities { can_renumber: true, ..Capabilities::default() }
     }
 
-    fn pack(&self, batch: &mut Batch, entry: EntryId, job: &Fields<'_>, sample: Option<Sample>) {
-        batch.push(entry, job, sample);
+    fn pack(&self, batch: &mut Batch, entry: EntryId, job: &Fields<'_>) {
+        batch.push(entry, job);
     }
 
     fn exchange(&self, exchange: Exchange) -> Call<Checked<Report>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::keys::Stream;
 use crate::error::Result;
-use crate::runtime::delivery::attempts::{self, FailureKind, FailureRecorder, Outcome};
+use crate::runtime::delivery::attempts::{self, FailureRecorder, LEASE_EXPIRED, Outcome};
 use crate::runtime::delivery::entry::EntryId;
 use crate::runtime::delivery::reclaim::announce;
 use crate::runtime::redis::Redis;
@@ -31,7 +31,7 @@ pub(crate) async fn reclaim(
         if !claimed.is_empty() {
             tracing::trace!(target: "forebay::step", step = "claimed");
             let outcomes = recorder
-                .end(&claimed.iter().map(|&entry| (entry, &FailureKind::Lost)).collect::<Vec<_>>())
+                .end(&claimed.iter().map(|&entry| (entry, &LEASE_EXPIRED)).collect::<Vec<_>>())
                 .await?;
             tracing::trace!(target: "forebay::step", step = "reclaimed");
             let ended =

@@ -57,7 +57,7 @@ LEFT JOIN forebay.queues AS settings USING (queue)
 LEFT JOIN forebay.completed_counts AS completed USING (queue)
 LEFT JOIN (
     SELECT queue, bool_or(tenant = '') AS paused, count(*) FILTER (WHERE tenant <> '') AS paused_tenants
-    FROM forebay.flow_overrides WHERE paused GROUP BY queue
+    FROM forebay.flow_overrides WHERE paused OR paused_until > now() GROUP BY queue
 ) AS rules USING (queue),
 LATERAL (
     SELECT count(*) FILTER (WHERE run_at <= now()) AS due, count(*) FILTER (WHERE run_at > now()) AS later,

@@ -6,17 +6,13 @@
 use std::ops::Range;
 
 use crate::runtime::delivery::batch::Batch;
-use crate::runtime::delivery::entry::{EntryId, Fields, Sample};
-use crate::runtime::enqueuer::queue::{Queue, Queues};
+use crate::runtime::delivery::entry::{EntryId, Fields};
+use crate::runtime::enqueuer::queue::Queue;
 
-/// A batch size, and a sampling rate. In a larger batch, only one job in so many says when it became
-/// due. That field would be a tenth of what each job costs Redis.
-const SAMPLED: (usize, u8) = (256, 16);
 /// The most jobs in one append to a stream, during which Redis serves nobody else.
 const PIECE_JOBS: usize = 1000;
 
 pub(super) struct BatchBuilder {
-    sample_every: u8,
     batch: Batch,
     jobs: Vec<Packed>,
     last_in_workflow: Option<i64>,
@@ -32,9 +28,7 @@ pub(super) struct Packed {
 impl BatchBuilder {
     /// For about this many jobs.
     pub(super) fn new(queue: &Queue, jobs: usize) -> Self {
-        let sample_every = if jobs > SAMPLED.0 { SAMPLED.1 } else { 1 };
         Self {
-            sample_every,
             batch: Batch::new(queue.outlet_state.tail()),
             jobs: Vec::with_capacity(jobs),
             last_in_workflow: None,
@@ -42,16 +36,12 @@ impl BatchBuilder {
     }
 
     /// Jobs may come in any order.
-    pub(super) fn add(&mut self, queues: &Queues, index: usize, seq: i64, mut job: Fields<'_>) {
-        let epoch = &queues[index].epoch;
+    pub(super) fn add(&mut self, queue: &Queue, seq: i64, job: &Fields<'_>) {
+        let epoch = &queue.epoch;
         let start = self.batch.bytes();
-        job.terms.timeout = job.terms.timeout.or_else(|| queues.timeout_of(job.kind));
         self.last_in_workflow = self.last_in_workflow.max(job.terms.workflow.map(|_| seq));
-        let is_sample = self.jobs.len().is_multiple_of(self.sample_every.into());
-        let sample =
-            is_sample.then_some(Sample { run_at_ms: job.run_at_ms, jobs: self.sample_every });
         if let Some(outlet) = &epoch.outlet {
-            outlet.pack(&mut self.batch, EntryId { epoch: epoch.number, seq }, &job, sample);
+            outlet.pack(&mut self.batch, EntryId { epoch: epoch.number, seq }, job);
         }
         self.jobs.push(Packed { seq, run_at_ms: job.run_at_ms, bytes: start..self.batch.bytes() });
     }

@@ -93,7 +93,8 @@ async fn move_to_flight(
     let by_queue = || selections.chunk_by(|a, b| a.queue == b.queue);
     let (mut tids, mut jobs, mut bytes, mut seq) = (Vec::new(), Vec::new(), 0, db.last_seq());
     // Each queue's builder comes with the last of its seqs.
-    let (mut builders, mut offering, mut sidekiq) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut builders, mut offering) = (Vec::new(), Vec::new());
+    let (mut sidekiq, mut handed_off) = (Vec::new(), Vec::new());
     for lanes in by_queue() {
         let (queue, before) = (&queues[lanes[0].queue], tids.len());
         let capabilities = queue.capabilities();
@@ -108,6 +109,7 @@ async fn move_to_flight(
             (capabilities.is_offered_by_move && tids.len() > before).then_some(&*queue.name),
         );
         sidekiq.extend(capabilities.wants_sidekiq_keys.then_some(&*queue.name));
+        handed_off.extend(capabilities.is_hand_off.then_some(&*queue.name));
         builders.push((
             seq + tids.len() as i64,
             lanes[0].queue,
@@ -124,11 +126,11 @@ async fn move_to_flight(
     let (ids, epochs, seqs): (Vec<_>, Vec<_>, Vec<_>) = jobs.into_iter().collect();
     let query =
         db.query(include_str!("sql/move.sql")).bind(tids).bind(&ids).bind(epochs).bind(&seqs);
-    db.each(query.bind(last_seq).bind(offering).bind(sidekiq), |row| {
+    db.each(query.bind(last_seq).bind(offering).bind(sidekiq).bind(handed_off), |row| {
         let n = row.try_get_unchecked::<i32, _>(0)? as usize - 1;
         let owner = builders.partition_point(|&(last, ..)| last < seqs[n]);
         let (_, index, builder) = &mut builders[owner];
-        builder.add(queues, *index, seqs[n], Fields::from_columns(ids[n], row, 1)?);
+        builder.add(&queues[*index], seqs[n], &Fields::from_columns(ids[n], row, 1)?);
         Ok(())
     })
     .await?;
@@ -208,7 +210,7 @@ pub(crate) async fn reload(db: &mut LeaderSession, queues: &mut Queues) -> Resul
     let (started, reload) =
         (Instant::now(), db.query(include_str!("sql/reload.sql")).bind(firsts).bind(lasts));
     db.each(reload.bind(queue.capabilities().wants_sidekiq_keys), |row| {
-        builder.add(queues, index, row.try_get(0)?, Fields::from_row(row)?);
+        builder.add(&queues[index], row.try_get(0)?, &Fields::from_row(row)?);
         Ok(())
     })
     .await?;

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use tokio::time::Instant;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Rule {
     pub(crate) concurrency: Option<usize>,
@@ -22,6 +24,8 @@ pub(crate) struct Rules {
     pub(crate) queue: Rule,
     each_tenant: Rule,
     tenants: HashMap<String, Rule>,
+    /// When the first of the timed pauses ends, and these rules must be read again.
+    pub(crate) pause_ends_at: Option<Instant>,
 }
 
 impl Rules {

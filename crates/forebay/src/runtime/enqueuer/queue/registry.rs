@@ -1,6 +1,6 @@
 //! Every queue that the leader knows, with its settings as Postgres last gave them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +21,8 @@ use crate::runtime::postgres::session::Session;
 /// The time between two reads of the settings: so much for each queue, and its lower and upper limits.
 const REFRESH_EVERY: (Duration, Duration, Duration) =
     (Duration::from_millis(25), Duration::from_secs(1), Duration::from_secs(5));
+/// A long pause is read again this often, since it ends by the database's clock, which may be corrected.
+const PAUSE_CHECK_EVERY: Duration = Duration::from_secs(60);
 /// The most bytes of batches in memory, over all queues, before no more are made.
 const BATCH_MEMORY: usize = 8 << 20;
 
@@ -30,8 +32,6 @@ pub(crate) struct Queues {
     /// By name: each queue's index, and the revision of the limits that it has.
     by_name: BTreeMap<Arc<str>, (usize, i64)>,
     pub(crate) outlets: Outlets,
-    /// In seconds, for the kinds that have one.
-    timeouts: HashMap<String, f64>,
     /// The queues whose route is new to this leader, so that their old stream may have to go.
     pub(crate) rerouted: Vec<usize>,
     is_woken: bool,
@@ -39,8 +39,8 @@ pub(crate) struct Queues {
 
 impl Queues {
     pub(crate) fn new(outlets: Outlets) -> Self {
-        let (list, by_name, timeouts, rerouted, is_woken) = Default::default();
-        Self { list, by_name, outlets, timeouts, rerouted, is_woken }
+        let (list, by_name, rerouted, is_woken) = Default::default();
+        Self { list, by_name, outlets, rerouted, is_woken }
     }
 
     pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
@@ -58,10 +58,6 @@ impl Queues {
         (0..self.len())
             .filter(|&index| at(index, &self[index]).is_some_and(|at| at <= now))
             .collect()
-    }
-
-    pub(crate) fn timeout_of(&self, kind: &str) -> Option<f64> {
-        self.timeouts.get(kind).copied()
     }
 
     pub(crate) fn has_jobs_in_flight(&self) -> bool {
@@ -121,6 +117,11 @@ impl Queues {
         (REFRESH_EVERY.0 * self.len() as u32).clamp(REFRESH_EVERY.1, REFRESH_EVERY.2)
     }
 
+    /// When the first timed pause may have ended, so that the settings must be read again.
+    pub(crate) fn pause_ends_at(&self) -> Option<Instant> {
+        self.iter().filter_map(|queue| queue.flow.usage.rules.pause_ends_at).min()
+    }
+
     /// Ends the term if a queue's epoch is gone from Postgres, as after a test runner has emptied
     /// the tables. The next term starts from what they hold now.
     fn check_epochs(&self, rows: &[PgRow]) -> Result<()> {
@@ -138,9 +139,6 @@ impl Queues {
 
     /// Reads every queue's settings, and finds the outlets whose jobs must be sent again.
     pub(crate) async fn refresh(&mut self, db: &mut LeaderSession) -> Result<()> {
-        let kinds = db.query("SELECT kind, (options -> 'timeout')::float8 FROM forebay.kind_options WHERE options ? 'timeout'");
-        let timeout = |row: &PgRow| Ok((row.try_get(0)?, row.try_get(1)?));
-        self.timeouts = db.rows(kinds).await?.iter().map(timeout).collect::<Result<_>>()?;
         let all = db.query(include_str!("sql/queues.sql"));
         let rows = db.rows(all).await?;
         self.check_epochs(&rows)?;
@@ -160,7 +158,7 @@ impl Queues {
                 let mut queue = Queue::new(name.clone(), settings.clone(), epoch);
                 // A new queue is known only once its rules are, or jobs could slip past them.
                 if revision != 0 {
-                    read_rules(db, &mut queue).await?;
+                    adopt_rules(db, &mut queue).await?;
                     read_marks(db, &mut queue).await?;
                 }
                 self.by_name.insert(name, (self.list.len(), revision));
@@ -170,8 +168,10 @@ impl Queues {
             let (index, known_revision) = self.by_name.get_mut(name).expect("it was just added");
             let queue = &mut self.list[*index];
             if *known_revision != revision {
-                read_rules(db, queue).await?;
+                adopt_rules(db, queue).await?;
                 *known_revision = revision;
+            } else if queue.flow.usage.rules.pause_ends_at.is_some_and(|at| at <= Instant::now()) {
+                read_rules(db, queue).await?;
             }
             queue.flow.usage.shrink(Instant::now());
             queue.flow.lanes.shrink();
@@ -221,6 +221,15 @@ fn route(row: &PgRow, delivery: &str, list_key: &str) -> Result<Option<Route>> {
     row.try_get::<Option<&str>, _>(delivery)?.map(route).transpose()
 }
 
+/// Reads rules that are new to this leader, and wants back the unread jobs that they might hold.
+async fn adopt_rules(session: &mut Session, queue: &mut Queue) -> Result<()> {
+    read_rules(session, queue).await?;
+    if queue.flow.usage.has_rules() {
+        queue.recall_unread();
+    }
+    Ok(())
+}
+
 async fn read_rules(session: &mut Session, queue: &mut Queue) -> Result<()> {
     let (mut rules, query) = (Rules::default(), session.query(include_str!("sql/rules.sql")));
     for row in session.rows(query.bind(&*queue.name)).await? {
@@ -229,11 +238,11 @@ async fn read_rules(session: &mut Session, queue: &mut Queue) -> Result<()> {
             row.try_get("tenant")?,
             Rule { concurrency, rate: row.try_get("rate")?, paused: row.try_get("paused")? },
         );
+        let left = row.try_get::<Option<f64>, _>("seconds_left")?.map(Duration::from_secs_f64);
+        let ends_at = left.map(|left| Instant::now() + left.min(PAUSE_CHECK_EVERY));
+        rules.pause_ends_at = rules.pause_ends_at.into_iter().chain(ends_at).min();
     }
     queue.flow.usage.rules = rules;
-    if queue.flow.usage.has_rules() {
-        queue.recall_unread();
-    }
     Ok(())
 }
 
