@@ -9,6 +9,7 @@ mod rows;
 mod seeded;
 mod settings;
 mod shares;
+mod timed_pauses;
 mod trial;
 
 use forebay_tests::puppet::{Attempt, Puppet};

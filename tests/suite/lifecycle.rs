@@ -6,6 +6,7 @@ mod completing;
 mod cron;
 mod deadlines;
 mod hooks;
+mod kinds;
 mod policies;
 mod private;
 mod tracking;

@@ -46,8 +46,11 @@ async fn a_bare_consumer_completes_by_xack_and_fails_through_sql() {
     rig.redis(&["XACK", &stream, "workers", &entry]).await;
 
     let (entry, mut fields) = read(&rig).await;
-    let due = "SELECT floor(extract(epoch FROM run_at) * 1000) || ' 1' FROM forebay.jobs";
-    assert_eq!(fields.remove("sample"), Some(rig.value::<String>(due).await));
+    for time in ["run_at", "enqueued_at"] {
+        let millis =
+            format!("SELECT floor(extract(epoch FROM {time}) * 1000)::text FROM forebay.jobs");
+        assert_eq!(fields.remove(&format!("{time}_ms")), Some(rig.value::<String>(&millis).await));
+    }
     let fields: Vec<_> = fields.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let payload = r#"payload={"e": [], "n": 12345678901234567890}"#;
     assert_eq!(
@@ -101,17 +104,13 @@ async fn a_large_batch_arrives_whole_and_in_order_though_the_link_breaks_within_
     eventually("all to be in Redis", async || rig.stream_length("default").await == 4000).await;
 
     let entries = rig.redis(&["XRANGE", &rig.stream("default"), "-", "+"]).await.into_array();
-    let mut sampled = 0;
     for (entry, id) in entries.into_iter().zip(1..) {
         let fields: BTreeMap<String, String> = entry.into_array().remove(1).convert().unwrap();
         assert_eq!(
             [&fields["id"], &fields["payload"]],
             [&id.to_string(), &format!("\"job {id}\"")]
         );
-        let jobs = |sample: &String| sample.split_once(' ').unwrap().1.parse::<u32>().unwrap();
-        sampled += fields.get("sample").map_or(0, jobs);
     }
-    assert!((3950..=4050).contains(&sampled), "the samples stand for {sampled} jobs");
 }
 
 #[tokio::test]
