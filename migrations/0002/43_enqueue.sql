@@ -89,7 +89,7 @@ BEGIN
                                          backoff_factor, max_backoff, depends_on, even_if_failed, callback, delay) > 0 THEN
         duplicate := forebay.refuse(CASE
             WHEN delay IS NOT NULL AND run_at IS NOT NULL THEN 'delay and run_at cannot be used together'
-            WHEN delay NOT BETWEEN '0' AND '36525 days' THEN 'delay must be from 0 to 100 years'
+            WHEN extract(epoch FROM delay) NOT BETWEEN 0 AND 36525 * 86400::bigint THEN 'delay must be from 0 to 100 years'
             WHEN workflow IS NULL AND (cardinality(depends_on) > 0 OR even_if_failed OR callback IS NOT NULL)
                 THEN 'depends_on, even_if_failed and callback need a workflow'
         END) IS NOT NULL;

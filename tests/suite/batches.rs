@@ -110,6 +110,31 @@ async fn an_error_a_panic_or_a_timeout_fails_the_jobs_that_have_no_outcome_of_th
 }
 
 #[tokio::test]
+async fn a_batch_completes_in_one_transaction_and_a_cancelled_job_costs_the_others_no_attempt() {
+    let rig = Rig::new().await;
+    for _ in 0..3 {
+        rig.enqueue("max_attempts => 1").await;
+    }
+    let (_enqueuer, mut batches) = (rig.enqueuer(), Batches::start(rig.backend(), 3, LONG));
+    let (batch, mut tx) = (batches.next().await, rig.pool.begin().await.unwrap());
+    rig.execute("SELECT forebay.cancel(1)").await;
+    let error = batch.0.complete_in(&mut tx).await.unwrap_err();
+    drop(tx);
+    batch.end(Err(error.into()));
+
+    let refused = rig.enqueue("").await;
+    let (batch, mut tx) = (batches.next().await, rig.pool.begin().await.unwrap());
+    assert_eq!(batch.ids(), [2, 3, refused]);
+    batch.fail(refused, Failure::permanent("own"));
+    batch.0.complete_in(&mut tx).await.unwrap();
+    tx.commit().await.unwrap();
+    assert_eq!(rig.rows::<(i64,)>("SELECT id FROM forebay.jobs").await, [(refused,)]);
+    batch.end(Err("too late to matter".into()));
+    rig.until_drained().await;
+    assert_eq!(rig.rows::<(i64,)>("SELECT id FROM forebay.dead_jobs").await, [(refused,)]);
+}
+
+#[tokio::test]
 async fn jobs_keep_their_leases_while_they_gather_and_lose_them_with_their_worker() {
     let rig = Rig::new().await;
     rig.shorten_lease().await;

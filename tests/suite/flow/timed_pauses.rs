@@ -131,7 +131,7 @@ async fn memory_holds_a_tenant_back_for_the_whole_pause() {
     let started = Instant::now();
     puppet.next().await.fail(Failure::pause_tenant(HOUR));
     assert_eq!(complete(&mut puppet, 1).await, ["b"]);
-    tokio::time::advance(HOUR - Duration::from_secs(5)).await;
+    tokio::time::sleep(HOUR - Duration::from_secs(5)).await;
     assert_eq!(label(&puppet.next().await), "a");
     assert!(started.elapsed() >= HOUR);
 }

@@ -205,7 +205,10 @@ async fn a_handler_knows_its_job_on_every_attempt_and_after_a_resend() {
             0 => attempt.fail(Failure::retry_in(Duration::from_millis(5), "no")),
             // The entry is then made again from the row in flight.
             1 => drop(
-                rig.client.resend(&mut rig.pool.acquire().await.unwrap(), Some("default")).await.unwrap(),
+                rig.client
+                    .resend(&mut rig.pool.acquire().await.unwrap(), Some("default"))
+                    .await
+                    .unwrap(),
             ),
             _ => attempt.complete(),
         }

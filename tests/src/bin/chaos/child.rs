@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use forebay::{Backend, Database, Enqueuer, Health, Worker};
@@ -16,7 +17,11 @@ use crate::job;
 use crate::journal::Pen;
 use crate::queues::{CHORES, LIMITED, METERED, ORDERED, QUEUES, SHARED, SLOW, TASKS, own_queue};
 use crate::step::{self, Trap};
+use crate::topics::Notice;
 use crate::workflows::Task;
+
+/// The size and the wait of a batch.
+const BATCH: (usize, Duration) = (8, Duration::from_millis(10));
 
 /// What to be. It is passed as JSON, in one argument.
 #[derive(Deserialize, Serialize)]
@@ -100,6 +105,8 @@ pub(crate) async fn run(part: Part) -> Result<()> {
             let main = main
                 .handle(Chore::handle)
                 .handle(Task::handle)
+                .handle_batch(BATCH.0, BATCH.1, handler::handle_batch)
+                .handle_batch(BATCH.0, BATCH.1, Notice::handle)
                 .concurrency(64)
                 .timeout(job::TIMEOUT);
             let slow = worker(&[SLOW])?.concurrency(1).timeout(job::LONG_TIMEOUT);

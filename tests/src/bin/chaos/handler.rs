@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use forebay::{Context, Failure};
+use forebay::{Batch, Context, Failure};
 use nix::sys::signal::{Signal, raise};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::clock::{self, MILLISECOND, Micros};
 use crate::effects::{self, Connections};
-use crate::job::{Behaviour, Manner, OUTLAST, RETRY, Spec, error_of};
+use crate::job::{Batched, Behaviour, Manner, OUTLAST, RETRY, Spec, error_of};
 use crate::journal::{Event, Pen, Run};
 use crate::queues::SLOW;
 
@@ -51,6 +52,19 @@ pub(crate) async fn handle(spec: Spec, cx: Context<Tools>) -> Result<(), Failure
         _ => Event::Succeeded,
     };
     end(run, outcome, || error_of(spec.serial, cx.attempt()))
+}
+
+/// Each job behaves as it would alone, and gets its own outcome.
+pub(crate) async fn handle_batch(batch: Batch<Batched, Tools>) -> Result<(), Failure> {
+    let mut runs = JoinSet::new();
+    for (&Batched(spec), cx) in batch.iter() {
+        let cx = cx.clone();
+        runs.spawn(async move { (handle(spec, cx.clone()).await, cx) });
+    }
+    for (result, cx) in runs.join_all().await {
+        result.unwrap_or_else(|failure| batch.fail(&cx, failure));
+    }
+    Ok(())
 }
 
 async fn take_time(spec: Spec, attempt: u32) {

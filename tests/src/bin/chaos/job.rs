@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use forebay::{Backoff, NewJob};
+use forebay::{Backoff, Job, NewJob};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{self, MILLISECOND, Micros};
-use crate::queues::{QUEUES, TENANTS};
+use crate::queues::{PLAIN_QUEUES, QUEUES, TENANTS};
 
 /// The workers' timeout, which ends a [`Behaviour::Hang`].
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
@@ -143,9 +143,26 @@ impl Spec {
         self.features.are_none() && !self.behaviour.transacts()
     }
 
+    /// Whether a batch handler runs it. None of those is slow, since a batch ends with its last job.
+    pub(crate) fn is_batched(&self) -> bool {
+        use Behaviour::{Dawdle, Exhaust, Refuse, Retry, Snooze, Succeed};
+        self.is_plain()
+            && self.queue < PLAIN_QUEUES
+            && self.serial.is_multiple_of(4)
+            && matches!(self.behaviour, Succeed | Dawdle | Retry | Snooze | Refuse | Exhaust)
+    }
+
     pub(crate) fn deadline(&self) -> Option<Micros> {
         self.features.expires_in_ms.map(|span| self.placed_at + span * MILLISECOND)
     }
+}
+
+/// The payload of a job that a batch handler runs.
+#[derive(Deserialize)]
+pub(crate) struct Batched(pub(crate) Spec);
+
+impl Job for Batched {
+    const KIND: &'static str = "chaos.batched";
 }
 
 /// Handlers and the audit read only the [`Spec`].
@@ -160,9 +177,12 @@ struct Payload {
 impl From<Spec> for NewJob {
     fn from(spec: Spec) -> Self {
         let bulk = (spec.behaviour == Behaviour::Bulky).then(|| "x".repeat(BULK_BYTES));
-        let mut job = NewJob::json("chaos", Payload { spec, bulk })
-            .queue(QUEUES[spec.queue])
-            .max_attempts(spec.behaviour.max_attempts());
+        let kind = if spec.is_batched() { Batched::KIND } else { "chaos" };
+        let mut job = NewJob::json(kind, Payload { spec, bulk }).queue(QUEUES[spec.queue]);
+        // Most jobs state no number, and so have no options at all.
+        if spec.behaviour.max_attempts() != Batched::MAX_ATTEMPTS {
+            job = job.max_attempts(spec.behaviour.max_attempts());
+        }
         job = match spec.behaviour {
             Behaviour::Delay => job.delay(DELAY),
             // With no jitter, jobs that were lost together come back together.

@@ -31,6 +31,7 @@ mod scenario;
 mod schedule;
 mod stage;
 mod step;
+mod topics;
 mod workflows;
 mod workload;
 

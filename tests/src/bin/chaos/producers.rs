@@ -66,11 +66,12 @@ impl Order {
         })
     }
 
-    /// Writes its row and enqueues its jobs, in a transaction that the caller ends.
+    /// Writes its row, enqueues its jobs and publishes its event, in a transaction that the caller ends.
     pub(crate) async fn write(&mut self, tx: &mut PgConnection, jobs: Vec<Spec>) -> Result<()> {
         let row = sqlx::query("INSERT INTO orders VALUES ($1)").bind(self.serials.start as i64);
         row.execute(&mut *tx).await?;
         self.answers = enqueue(tx, jobs).await?;
+        crate::topics::publish(tx, self.serials.start).await?;
         self.enqueued_at = clock::now();
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::schedule::Tally;
 
 type Line = (&'static str, fn(&Totals) -> u64);
 
-const LINES: [Line; 17] = [
+const LINES: [Line; 19] = [
     ("jobs committed", |totals| totals.committed),
     ("  completed", |totals| totals.completed),
     ("  dead", |totals| totals.dead),
@@ -23,6 +23,8 @@ const LINES: [Line; 17] = [
     ("commits with no answer", |totals| totals.uncertain_commits),
     ("effects of complete_in", |totals| totals.effects),
     ("  of ticks", |totals| totals.ticks),
+    ("  of subscribers to events", |totals| totals.notices),
+    ("jobs for a batch handler", |totals| totals.batched),
     ("workflows", |totals| totals.workflows),
     ("runs of a handler", |totals| totals.runs),
 ];

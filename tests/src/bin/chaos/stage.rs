@@ -190,6 +190,7 @@ async fn prepare(postgres: &Postgres, lease: Option<Duration>) -> Result<()> {
     }
     if let Some(lease) = lease {
         queues::configure(&mut connection, lease).await?;
+        crate::topics::subscribe(&mut connection).await?;
     }
     Ok(connection.close().await?)
 }

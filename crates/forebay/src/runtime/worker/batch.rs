@@ -5,7 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::attempt::Attempt;
+use super::completing::complete_all;
 use super::context::Context;
+use crate::client::driver::AsTransaction;
+use crate::error::{ErrorKind, Result};
+use crate::runtime::delivery::attempts::HAND_BACK;
 use crate::runtime::delivery::entry::EntryId;
 use crate::runtime::failure::Failure;
 
@@ -65,5 +70,21 @@ impl<J, S> Batch<J, S> {
     /// Gives one job an outcome of its own, which takes effect when the handler ends.
     pub fn fail(&self, job: &Context<S>, failure: impl Into<Failure>) {
         self.failures.lock().insert(job.attempt.entry, failure.into());
+    }
+
+    /// Like [`Context::complete_in`], in one statement for every job that has not been passed to
+    /// [`fail`](Self::fail).
+    ///
+    /// If one of them was reclaimed or cancelled, no part of the transaction can commit. The others
+    /// then run again, without using up an attempt.
+    pub async fn complete_in<Path>(&self, tx: &mut impl AsTransaction<Path>) -> Result<()> {
+        let has_no_outcome = |it: &&Attempt| !self.failures.lock().contains_key(&it.entry);
+        let attempts =
+            Vec::from_iter(self.iter().map(|(_, cx)| &*cx.attempt).filter(has_no_outcome));
+        let result = complete_all(&attempts, tx).await;
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::LeaseLost) {
+            self.failures.lock().extend(attempts.iter().map(|it| (it.entry, Failure(HAND_BACK))));
+        }
+        result
     }
 }

@@ -21,7 +21,7 @@ use crate::workload::Workload;
 
 const ROWS: &str = "SELECT to_jsonb(job) FROM (
     SELECT *, (extract(epoch FROM (errors -> -1 ->> 'at')::timestamptz) * 1e6)::bigint AS failed_at
-    FROM forebay.jobs WHERE kind = 'chaos' AND payload IS NOT NULL) AS job";
+    FROM forebay.jobs WHERE kind IN ('chaos', 'chaos.batched') AND payload IS NOT NULL) AS job";
 const TRACKED: &str = "SELECT to_jsonb(job) FROM (
     SELECT *, (extract(epoch FROM started_at) * 1e6)::bigint AS allowed_at
     FROM forebay.tracked_jobs) AS job";
@@ -153,6 +153,11 @@ impl Evidence {
             leftovers: drain::leftovers(stage, postgres).await?,
             leaks: drain::leaks(stage).await?,
         })
+    }
+
+    /// The effects that the events of committed orders were to have.
+    pub(super) fn notices(&self) -> impl Iterator<Item = String> {
+        self.stored_orders.iter().copied().flat_map(crate::topics::effects_of)
     }
 
     /// Whether this order's row is missing, and its commit came between a snapshot and its restore.

@@ -121,10 +121,11 @@ fn early_expiry(job: &Job, _: Repeats) -> Option<String> {
     (!is_due).then(|| format!("it expired at {at}"))
 }
 
-/// One effect for each tick, for each completed job that transacts, and for its follow-up. No other.
+/// One effect for each tick, for each subscriber to a committed event, for each completed job that
+/// transacts, and for its follow-up. No other.
 fn not_exactly_once(Case { evidence, jobs, .. }: &Case) -> Vec<String> {
     let serials = || transacted(jobs).map(|job| job.spec.serial);
-    let due = serials().map(effect_of).chain(serials().map(follow_up_of));
+    let due = serials().map(effect_of).chain(serials().map(follow_up_of)).chain(evidence.notices());
     let mut tally: BTreeMap<_, _> =
         due.chain(evidence.ticks.clone()).map(|cause| (cause, (1, 0))).collect();
     for cause in &evidence.effects {
@@ -174,7 +175,8 @@ fn key_held_twice(Case { jobs, repeats, .. }: &Case) -> Vec<String> {
 
 fn wrong_counts(Case { evidence, jobs, .. }: &Case) -> Vec<String> {
     let (mut least, mut doubtful) = ([0; QUEUES.len()], [0; QUEUES.len()]);
-    least[CHORES] = (evidence.ticks.len() + transacted(jobs).count()) as i64;
+    least[CHORES] =
+        (evidence.ticks.len() + evidence.notices().count() + transacted(jobs).count()) as i64;
     least[TASKS] = super::workflows::completed_tasks(&evidence.workflows);
     for job in *jobs {
         least[job.spec.queue] += i64::from(job.fate() == Fate::Completed);

@@ -64,6 +64,8 @@ pub(crate) struct Totals {
     pub(crate) controlled: u64,
     pub(crate) effects: u64,
     pub(crate) ticks: u64,
+    pub(crate) notices: u64,
+    pub(crate) batched: u64,
     pub(crate) workflows: u64,
     pub(crate) runs: u64,
     pub(crate) succeeded_twice: u64,
@@ -91,6 +93,7 @@ pub(crate) fn audit(evidence: &Evidence, repeats: Repeats) -> Findings {
     }
     findings.totals.effects = evidence.effects.len() as u64;
     findings.totals.ticks = evidence.ticks.len() as u64;
+    findings.totals.notices = evidence.notices().count() as u64;
     findings.totals.workflows = evidence.workflows.len() as u64;
     let uncertain = evidence.orders.iter().filter(|order| order.end == End::Uncertain);
     findings.totals.uncertain_commits = uncertain.count() as u64;
@@ -112,6 +115,7 @@ impl Totals {
         self.duplicates += u64::from(matches!(fate, Fate::Refused | Fate::Replaced));
         let is_controlled = matches!(job.spec.queue, ORDERED | LIMITED | METERED);
         self.controlled += u64::from(job.committed && is_controlled);
+        self.batched += u64::from(job.committed && job.spec.is_batched());
         self.runs += job.count(Event::Started) as u64;
         self.succeeded_twice += u64::from(job.count(Event::Succeeded) > 1);
     }
