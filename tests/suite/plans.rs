@@ -67,7 +67,9 @@ async fn a_workers_calls_read_only_their_own_rows_however_small_the_tables_once_
 
 /// Replaces the placeholders, for a program that knows one option.
 fn expand(sql: &str) -> String {
-    sql.replace(":job_columns", JOB_COLUMNS).replace(":known_options", "'{timeout}'::text[]")
+    sql.replace(":columns_but_options", JOB_COLUMNS.trim_end_matches(", options"))
+        .replace(":job_columns", JOB_COLUMNS)
+        .replace(":known_options", "'{timeout}'::text[]")
 }
 
 /// Prepares these statements of the leader's, each under its file's name.
@@ -89,7 +91,7 @@ async fn and_so_do_the_leaders() {
                 "text[], int[], text[], int8[], int8[], int8[], int[], int8[], text[], text[]"
             ),
         "enqueuer/admission" / "heads"("text[], text[], bool[]"),
-        "enqueuer/dispatch" / "move"("tid[], int8[], int8[], int8[], int8, text[], text[]"),
+        "enqueuer/dispatch" / "move"("tid[], int8[], int8[], int8[], int8, text[], text[], text[]"),
         "enqueuer/dispatch" / "divert"("int8[]"),
         "enqueuer/dispatch" / "reload"("int8[], int8[], bool"),
         "enqueuer/completion" / "remaining"("int8[], int8[]"),
@@ -110,7 +112,7 @@ async fn and_so_do_the_leaders() {
         format!(
             r#"EXECUTE scan('{{q}}', '{{0}}', '{{""}}', '{{{n}}}', '{{0}}', '{{9999}}', '{{2}}', '{{}}', '{{}}', '{{}}');
                EXECUTE heads('{{q}}', '{{{n}}}', '{{true}}');
-               EXECUTE move(pg_temp.address(-{n}), '{{-{n}}}', '{{1}}', '{{-{n}}}', 1, '{{q}}', '{{}}');
+               EXECUTE move(pg_temp.address(-{n}), '{{-{n}}}', '{{1}}', '{{-{n}}}', 1, '{{q}}', '{{}}', '{{}}');
                EXECUTE divert('{{-{second}}}');
                EXECUTE reload('{{-{n}}}', '{{-{n}}}', false);
                EXECUTE remaining('{{{n}}}', '{{{n}}}');

@@ -14,10 +14,8 @@ use crate::runtime::servers::Servers;
 
 const LIMIT: Duration = Duration::from_secs(4);
 
-/// Checks the schema, and stores the declarations.
-///
-/// A job from a stream can succeed without Postgres, so a worker starts even if Postgres is down,
-/// unless it declares attempts or a backoff. This fails only if the database is not set up.
+/// Checks the schema and stores the declarations, waiting for Postgres if it is down. This fails only
+/// if the database is not set up.
 pub(super) async fn prepare<S>(store: &Store, handlers: &Handlers<S>) -> Result<()> {
     let servers = match store {
         Store::Servers(servers) => servers,
@@ -28,16 +26,14 @@ pub(super) async fn prepare<S>(store: &Store, handlers: &Handlers<S>) -> Result<
     };
     let policies = handlers.policies().map(|(kind, policy)| Ok((kind, policy.to_stored()?)));
     let policies: Value = policies.collect::<Result<_>>()?;
-    let must_wait =
-        handlers.policies().any(|(_, it)| it.max_attempts.is_some() || it.backoff.is_some());
     let mut backoff = Backoff::new();
     loop {
         match check_and_declare(servers, &policies).await {
             Err(error) if error.kind() == ErrorKind::Setup => return Err(error),
-            Err(error) if must_wait => {
+            Err(error) => {
                 servers.postgres_outage.ok_or_back_off::<()>(&mut backoff, Err(error)).await;
             }
-            _ => return Ok(()),
+            Ok(()) => return Ok(()),
         }
     }
 }
