@@ -113,19 +113,13 @@ mod postgres;
 mod runtime;
 
 pub use client::Client;
-pub use client::admin::{
-    AttemptError, Cancellation, DeadJob, Delivery, FlowRule, JobState, JobStatus, KindPolicy,
-    Limits, QueueChange, QueueSettings, QueueStatus, Scope, Status,
-};
+pub use client::admin::*;
 pub use client::benchmark::{Benchmark, WaitReason};
-pub use client::cron::{Missed, Schedule};
+pub use client::cron::*;
 pub use client::driver::*;
 pub use client::enqueue::*;
-pub use client::queries::{
-    DeadBatch, DeadCursor, DeadFilter, DeadGroup, DeadJobPreview, DeadSummary, ImportedJob,
-    JobFilter, JobPage, JobPreview, Paging, Precision, WorkflowFilter, WorkflowGraph,
-    WorkflowHoldup, WorkflowPage, WorkflowStep,
-};
+pub use client::operations::*;
+pub use client::queries::*;
 pub use client::topics::*;
 pub use client::workflow::{
     CreatedWorkflow, Member, NewWorkflow, WorkflowJob, WorkflowState, WorkflowStatus,
@@ -140,10 +134,7 @@ pub use {
     runtime::consumer::{Consumer, Lease},
     runtime::cron::ScheduleStatus,
     runtime::delivery::memory::Memory,
-    runtime::diagnostics::{
-        Bottleneck, FailedAttempt, Finding, Inspector, JobDetail, Overview, QueueOverview,
-        Severity, WorkerStatus, WorkflowCounts,
-    },
+    runtime::diagnostics::*,
     runtime::enqueuer::{Enqueuer, Health},
     runtime::failure::Failure,
     runtime::redis::RedisNode,

@@ -5,6 +5,7 @@ pub(crate) mod benchmark;
 pub(crate) mod cron;
 pub(crate) mod driver;
 pub(crate) mod enqueue;
+pub(crate) mod operations;
 pub(crate) mod queries;
 pub(crate) mod topics;
 pub(crate) mod workflow;

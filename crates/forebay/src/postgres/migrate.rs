@@ -52,6 +52,12 @@ const VERSION_2: &str = concat!(
     include_str!("../../migrations/0002/47_workflow_upkeep.sql"),
     include_str!("../../migrations/0002/48_completing.sql"),
     include_str!("../../migrations/0002/50_topics.sql"),
+    include_str!("../../migrations/0002/60_operations.sql"),
+    include_str!("../../migrations/0002/61_schedules.sql"),
+    include_str!("../../migrations/0002/62_delete_queue.sql"),
+    include_str!("../../migrations/0002/70_error_groups.sql"),
+    include_str!("../../migrations/0002/71_retention.sql"),
+    include_str!("../../migrations/0002/72_minute_counts.sql"),
     include_str!("../../migrations/0002/80_strict_databases.sql"),
     include_str!("../../migrations/0002/90_grants.sql"),
 );

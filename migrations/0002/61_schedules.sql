@@ -1,0 +1,1 @@
+-- Running, pausing and resuming schedules.

@@ -1,0 +1,1 @@
+-- How dead jobs are grouped by their errors.

@@ -1,0 +1,1 @@
+-- The history of a queue's jobs, and how long dead jobs are kept.

@@ -1,0 +1,1 @@
+//! Running, moving and purging jobs, and deleting queues.

@@ -1,0 +1,1 @@
+//! History, counts by minute, and the retention of dead jobs.
