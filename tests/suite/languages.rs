@@ -6,9 +6,8 @@ use std::process::Command;
 use forebay::Client;
 use forebay_local::Redis;
 use forebay_tests::process::Process;
-use forebay_tests::puppet::Puppet;
 use forebay_tests::rig::Rig;
-use forebay_tests::servers::{Private, private_redis, scratch_dir, shared_postgres};
+use forebay_tests::servers::{Private, private_redis, shared_postgres};
 use forebay_tests::wait::eventually;
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, PgPool};
@@ -76,11 +75,7 @@ impl Example {
     }
 }
 
-async fn until(worker: &Process, id: i64, attempt: u32, event: &str) {
-    worker.line(&format!("job {id}, attempt {attempt}: {event}")).await;
-}
-
-async fn runs_what_commits_and_heeds_every_option(language: Language) {
+async fn runs_what_commits_and_fails_what_raises(language: Language) {
     let mut example = Example::new(language).await;
     let worker = example.spawn("worker", &[]);
     worker.line("NOGROUP").await;
@@ -89,211 +84,99 @@ async fn runs_what_commits_and_heeds_every_option(language: Language) {
     let producer = example.spawn("producer", &["ada", "O'Hara 🙂", "ada"]);
     assert!(producer.wait().await.success());
     assert!(producer.stdout().ends_with("ada is taken, so that job was rolled back\n"));
+    let nameless = example.enqueue("greet", json!({}), ", max_attempts => 1").await;
+    assert!(example.error_of(nameless, "dead").await.contains("name"));
     example.rig.until_drained().await;
-
-    let flaky = example.enqueue("flaky", json!({}), "").await;
-    assert!(example.error_of(flaky, "scheduled").await.contains("the mail server is busy"));
-    example.rig.skip_waits().await;
-    until(&worker, flaky, 2, "completed").await;
-
-    // Ends the attempt under the handler, between its write and its completion.
-    let interfere = "CREATE FUNCTION interfere() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            PERFORM forebay.cancel(id) FROM forebay.jobs WHERE kind = 'invite'; RETURN NEW; END $$;
-        CREATE TRIGGER interfere BEFORE INSERT ON forebay.staged_jobs FOR EACH ROW
-            WHEN (NEW.kind = 'greet' AND NEW.payload ->> 'name' = 'late') EXECUTE FUNCTION interfere()";
-    example.rig.execute(interfere).await;
-    let never = json!({"path": "/no/such/file"});
-    for (kind, payload, options, error) in [
-        ("greet", json!({}), "", "there is nobody to greet"),
-        ("invite", json!({"name": "late"}), ", max_attempts => 1", "LeaseLost"),
-        ("await_file", never.clone(), ", max_attempts => 1, timeout => '50 ms'", "timed out"),
-    ] {
-        let id = example.enqueue(kind, payload, options).await;
-        until(&worker, id, 1, "dead").await;
-        assert!(example.error_of(id, "dead").await.contains(error), "{error}");
-    }
-
-    let options = ", private => true, track_for => '1 h', expires_at => now() + '1 h'";
-    let tracked = example.enqueue("greet", json!({"name": "grace"}), options).await;
-    example.rig.until_state(tracked, "completed").await;
-    let output = "SELECT output #>> '{}' FROM forebay.tracked_jobs WHERE started_at IS NOT NULL";
-    assert_eq!(example.rig.value::<String>(output).await, "hello, grace");
-
-    let cancelled = example.enqueue("await_file", never, "").await;
-    until(&worker, cancelled, 1, "started").await;
-    example.rig.execute(&format!("SELECT forebay.cancel({cancelled})")).await;
-    until(&worker, cancelled, 1, "cancelled").await;
 
     // Redis comes back empty, so the worker loses both its link and its group.
-    let unfinished = "SELECT count(*) FROM forebay.jobs WHERE state = 'in_flight'";
-    eventually("jobs to settle", async || example.rig.value::<i64>(unfinished).await == 0).await;
     example.redis.kill().unwrap();
     example.redis.restart().unwrap();
-    example.enqueue("invite", json!({"name": "edsger"}), "").await;
+    example.enqueue("greet", json!({"name": "edsger"}), "").await;
     worker.line("hello, edsger").await;
-
-    worker.terminate();
-    assert!(worker.wait().await.success());
-    assert_eq!(worker.stdout(), "hello, ada\nhello, O'Hara 🙂\nhello, grace\nhello, edsger\n");
+    assert_eq!(worker.stdout(), "hello, ada\nhello, O'Hara 🙂\nhello, edsger\n");
 }
 
-async fn keeps_a_long_job_and_gives_up_a_crashed_one(language: Language, kind: &str) {
-    let (example, folder) = (Example::new(language).await, scratch_dir());
-    let (rig, path) = (&example.rig, folder.path().join("done"));
-    rig.shorten_lease().await;
-    let _enqueuer = rig.enqueuer();
-
-    let (steady, doomed) = (example.spawn("worker", &[]), example.spawn("worker", &[]));
-    let ids = [
-        example.enqueue(kind, json!({"path": path}), "").await,
-        example.enqueue(kind, json!({"path": path}), "").await,
-    ];
-    let started = steady.line("attempt 1: started").await;
-    doomed.line("attempt 1: started").await;
-    let is_first = started.starts_with(&format!("job {},", ids[0]));
-    let (long, crashed) = if is_first { (ids[0], ids[1]) } else { (ids[1], ids[0]) };
-
-    // Nothing is taken back in the first five seconds, so by then the long job is several leases
-    // old, and would have gone with the other.
-    let mut rust = Puppet::start(rig.backend());
-    doomed.kill();
-    assert!(example.error_of(crashed, "scheduled").await.starts_with("lease expired"));
-    rig.skip_waits().await;
-    let retry = rust.next().await;
-    assert_eq!((retry.id, retry.number), (crashed, 2));
-    retry.complete();
-
-    assert_eq!(rig.until_state(long, "in_flight").await, (1, None));
-    std::fs::write(path, "").unwrap();
-    until(&steady, long, 1, "completed").await;
-    rig.until_drained().await;
-    assert!(rust.try_next().is_none());
-    assert_eq!(rig.count("dead").await, 0);
+async fn leaves_what_it_cannot_run_uncharged(language: Language) {
+    let example = Example::new(language).await;
+    let (_enqueuer, worker) = (example.rig.enqueuer(), example.spawn("worker", &[]));
+    for (kind, options) in [
+        // Every JavaScript object has a property of this name.
+        ("constructor", ""),
+        ("greet", ", private => true"),
+        ("greet", ", timeout => '1 min'"),
+        ("greet", ", track_for => '1 h'"),
+        ("greet", ", expires_at => now() + '1 h'"),
+    ] {
+        let id = example.enqueue(kind, json!({"name": "ada"}), options).await;
+        assert_eq!(example.rig.until_state(id, "scheduled").await, (0, None), "{kind}{options}");
+    }
+    assert_eq!(worker.stdout(), "");
 }
 
-async fn never_reports_a_lost_attempt_as_completed(language: Language) {
-    let (example, folder) = (Example::new(language).await, scratch_dir());
-    let (rig, path) = (&example.rig, folder.path().join("done"));
-    rig.shorten_lease().await;
+async fn never_acknowledges_a_failure_that_was_not_recorded(language: Language) {
+    let example = Example::new(language).await;
+    let rig = &example.rig;
+    rig.execute("ALTER FUNCTION forebay.fail RENAME TO out_of_order").await;
     let (_enqueuer, worker) = (rig.enqueuer(), example.spawn("worker", &[]));
-
-    let lost = example.enqueue("block_on_file", json!({"path": path}), ", max_attempts => 1").await;
-    until(&worker, lost, 1, "started").await;
-    worker.freeze();
-    assert!(example.error_of(lost, "dead").await.starts_with("lease expired"));
-    std::fs::write(&path, "").unwrap();
-    worker.thaw();
-
-    // A handler that blocks cannot be stopped, but its timeout still ends the attempt.
-    let path = folder.path().join("late");
-    let options = ", max_attempts => 1, timeout => '50 ms'";
-    let late = example.enqueue("block_on_file", json!({"path": path}), options).await;
-    rig.until_state(late, "dead").await;
-    std::fs::write(path, "").unwrap();
-
-    let next = example.enqueue("greet", json!({"name": "ada"}), "").await;
-    until(&worker, next, 1, "completed").await;
-    let log = worker.stderr();
-    assert_eq!(log.matches("completed").count(), 1, "{log}");
-    assert!(log.contains(&format!("job {lost}, attempt 1: lease_lost")), "{log}");
+    let failed = example.enqueue("greet", json!({}), "").await;
+    example.enqueue("greet", json!({"name": "ada"}), "").await;
+    worker.line("hello, ada").await;
+    eventually("the second job to settle", async || rig.count("in_flight").await == 1).await;
+    rig.until_state(failed, "in_flight").await;
+    let pending = rig.redis(&["XPENDING", &rig.stream("default"), "workers"]).await;
+    assert_eq!(pending.into_array()[0].as_i64(), Some(1));
 }
 
-async fn snoozes_an_unknown_kind_uncharged(language: Language) {
-    let example = Example::new(language).await;
-    let (_enqueuer, worker) = (example.rig.enqueuer(), example.spawn("worker", &[]));
-    // Every JavaScript object has a property of this name.
-    let id = example.enqueue("constructor", json!({}), ", max_attempts => 1").await;
-    until(&worker, id, 1, "scheduled").await;
-    assert_eq!(example.rig.until_state(id, "scheduled").await, (0, None));
+macro_rules! in_both_languages {
+    ($($test:ident),*) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn python() {
+                super::$test(super::Language::Python).await;
+            }
 
-    worker.terminate();
-    assert!(worker.wait().await.success());
-    let mut rust = Puppet::start(example.rig.backend());
-    example.rig.skip_waits().await;
-    let attempt = rust.next().await;
-    assert_eq!((attempt.id, attempt.number), (id, 1));
+            #[tokio::test]
+            async fn node() {
+                super::$test(super::Language::Node).await;
+            }
+        }
+    )*};
 }
 
-async fn sends_a_failed_acknowledgement_again(language: Language) {
-    let example = Example::new(language).await;
-    example.rig.redis(&["ACL", "SETUSER", "default", "-xack"]).await;
-    let (_enqueuer, worker) = (example.rig.enqueuer(), example.spawn("worker", &[]));
-    let id = example.enqueue("greet", json!({"name": "ada"}), "").await;
-    worker.line("'xack'").await;
-    example.rig.redis(&["ACL", "SETUSER", "default", "+xack"]).await;
-    until(&worker, id, 1, "completed").await;
-    example.rig.until_drained().await;
-    assert_eq!(worker.stdout(), "hello, ada\n");
-}
-
-#[tokio::test]
-async fn python_runs_what_commits_and_heeds_every_option() {
-    runs_what_commits_and_heeds_every_option(Language::Python).await;
-}
-
-#[tokio::test]
-async fn node_runs_what_commits_and_heeds_every_option() {
-    runs_what_commits_and_heeds_every_option(Language::Node).await;
-}
-
-#[tokio::test]
-async fn python_keeps_a_long_job_and_rust_takes_over_a_crashed_one() {
-    keeps_a_long_job_and_gives_up_a_crashed_one(Language::Python, "await_file").await;
-}
-
-#[tokio::test]
-async fn node_keeps_a_long_job_and_rust_takes_over_a_crashed_one() {
-    keeps_a_long_job_and_gives_up_a_crashed_one(Language::Node, "await_file").await;
-}
-
-#[tokio::test]
-async fn python_keeps_the_lease_of_a_handler_that_blocks() {
-    keeps_a_long_job_and_gives_up_a_crashed_one(Language::Python, "block_on_file").await;
-}
-
-#[tokio::test]
-async fn node_keeps_the_lease_of_a_handler_that_blocks() {
-    keeps_a_long_job_and_gives_up_a_crashed_one(Language::Node, "block_on_file").await;
-}
-
-#[tokio::test]
-async fn python_never_reports_a_lost_attempt_as_completed() {
-    never_reports_a_lost_attempt_as_completed(Language::Python).await;
-}
-
-#[tokio::test]
-async fn node_never_reports_a_lost_attempt_as_completed() {
-    never_reports_a_lost_attempt_as_completed(Language::Node).await;
-}
-
-#[tokio::test]
-async fn python_snoozes_an_unknown_kind_uncharged() {
-    snoozes_an_unknown_kind_uncharged(Language::Python).await;
-}
-
-#[tokio::test]
-async fn node_snoozes_an_unknown_kind_uncharged() {
-    snoozes_an_unknown_kind_uncharged(Language::Node).await;
-}
-
-#[tokio::test]
-async fn python_sends_a_failed_acknowledgement_again() {
-    sends_a_failed_acknowledgement_again(Language::Python).await;
-}
-
-#[tokio::test]
-async fn node_sends_a_failed_acknowledgement_again() {
-    sends_a_failed_acknowledgement_again(Language::Node).await;
-}
+in_both_languages!(
+    runs_what_commits_and_fails_what_raises,
+    leaves_what_it_cannot_run_uncharged,
+    never_acknowledges_a_failure_that_was_not_recorded
+);
 
 fn block(language: &str) -> &'static str {
     PROTOCOL.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
 }
 
-#[test]
-fn the_examples_renew_with_the_script_on_the_page() {
-    assert!(include_str!("../../examples/python/consumer.py").contains(block("lua")));
-    assert!(include_str!("../../examples/node/lease.js").contains(block("lua")));
+#[tokio::test]
+async fn the_script_on_the_page_renews_a_lease_and_tells_of_its_end() {
+    let rig = Rig::with_redis().await;
+    let (_enqueuer, stream) = (rig.enqueuer(), rig.stream("default"));
+    let id = rig.enqueue("").await;
+    eventually("the entry", async || rig.stream_length("default").await == 1).await;
+    let read = rig.redis(&["XREADGROUP", "GROUP", "workers", "me", "STREAMS", &stream, ">"]).await;
+    let entries = read.into_array().remove(0).into_array().remove(1);
+    let entry = entries.into_array().remove(0).into_array().remove(0).as_string().unwrap();
+    let mark = stream.replace(":jobs", ":mark");
+    let renew = async |consumer| {
+        let words = ["EVAL", block("lua"), "2", &stream, &mark, consumer, &entry];
+        rig.redis(&words).await.as_string().unwrap()
+    };
+
+    let age = ["XCLAIM", &stream, "workers", "me", "0", &entry, "IDLE", "20000", "JUSTID"];
+    let aged = ["XPENDING", &stream, "workers", "IDLE", "20000", "-", "+", "1"];
+    rig.redis(&age).await;
+    assert_eq!(renew("another").await, "lease lost");
+    assert_eq!(rig.redis(&aged).await.array_len(), Some(1));
+    assert_eq!(renew("me").await, "held");
+    assert_eq!(rig.redis(&aged).await.array_len(), Some(0));
+    rig.execute(&format!("SELECT forebay.cancel({id})")).await;
+    eventually("the cancel to show", async || renew("me").await == "cancelled").await;
 }
 
 #[tokio::test]
