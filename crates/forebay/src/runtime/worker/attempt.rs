@@ -26,6 +26,8 @@ pub(super) struct Attempt {
     pub(super) output: Mutex<Option<String>>,
     /// The tasks from `Context::spawn`. Few handlers have any, so the tracker is made on first use.
     pub(super) tasks: OnceLock<TaskTracker>,
+    /// Counts the guards from `Context::keep_slot`, and is made on first use too.
+    pub(super) slot_guards: OnceLock<TaskTracker>,
 }
 
 impl Attempt {
@@ -37,7 +39,7 @@ impl Attempt {
         mut job: Received,
     ) -> (Vec<u8>, Self) {
         let (payload, headers) = (std::mem::take(&mut job.payload), job.take_headers());
-        let (cancellation, is_transactional, output, tasks) = Default::default();
+        let (cancellation, is_transactional, output, tasks, slot_guards) = Default::default();
         let it = Self {
             store,
             meter,
@@ -48,6 +50,7 @@ impl Attempt {
             is_transactional,
             output,
             tasks,
+            slot_guards,
         };
         (payload, it)
     }

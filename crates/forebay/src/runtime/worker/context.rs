@@ -6,9 +6,11 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use super::attempt::Attempt;
+use super::signal::CancelReason;
 use crate::client::workflow::{WorkflowJob, WorkflowStatus};
 use crate::error::{Error, Result};
 use crate::job::limits;
@@ -31,6 +33,13 @@ pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Context<S> {
     pub(super) state: Arc<S>,
     pub(super) attempt: Arc<Attempt>,
+}
+
+/// Holds one of a worker's slots. See [`Context::keep_slot`].
+#[derive(Debug)]
+#[must_use = "the slot is free as soon as this is dropped"]
+pub struct SlotGuard {
+    _token: TaskTrackerToken,
 }
 
 impl<S> Clone for Context<S> {
@@ -86,6 +95,11 @@ impl<S> Context<S> {
         self.attempt.job.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
+    /// Returns whether the job is tracked, so that its progress and output are kept.
+    pub fn is_tracked(&self) -> bool {
+        self.attempt.job.is_tracked
+    }
+
     /// Returns the job's tenant.
     pub fn tenant(&self) -> Option<&str> {
         self.attempt.job.tenant.as_deref()
@@ -134,6 +148,19 @@ impl<S> Context<S> {
     /// shutdown. Tasks and threads that hold a clone of the context can use that to stop too.
     pub async fn cancelled(&self) {
         self.attempt.cancellation.raised().await;
+    }
+
+    /// Returns the first reason for which the handler should stop, if there has been one.
+    pub fn cancel_reason(&self) -> Option<CancelReason> {
+        self.attempt.cancellation.reason()
+    }
+
+    /// Keeps the job's slot taken until the guard is dropped, though the attempt ends as usual.
+    ///
+    /// Give the guard to work that a timeout cannot stop, such as a blocking thread. The worker then
+    /// reads no job that would have to wait for that thread. Call it before the handler ends.
+    pub fn keep_slot(&self) -> SlotGuard {
+        SlotGuard { _token: self.attempt.slot_guards.get_or_init(TaskTracker::new).token() }
     }
 
     /// Spawns a task that can clean up after the worker has dropped the handler. It learns of that

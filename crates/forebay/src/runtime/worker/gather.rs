@@ -17,6 +17,7 @@ use super::batch::{Batch, Failures};
 use super::context::Context;
 use super::handlers::HandlerFuture;
 use super::run::{catch_panic, timed_out};
+use super::signal::CancelReason;
 use crate::runtime::delivery::attempts::HAND_BACK;
 use crate::runtime::failure::Failure;
 
@@ -99,7 +100,7 @@ impl<J: Send + 'static, S: Send + Sync + 'static> Gatherer<J, S> {
         let handler = catch_panic(async move { (self.handler)(batch).await }.instrument(span));
         let result = tokio::select! {
             result = timeout(limit, handler) => result.unwrap_or_else(|_| {
-                waiting.iter().for_each(|(attempt, _)| attempt.cancellation.raise());
+                waiting.iter().for_each(|(attempt, _)| attempt.cancellation.raise(CancelReason::Timeout));
                 Err(timed_out(limit))
             }),
             // The handler is dropped once none of its jobs is this worker's any more.

@@ -16,6 +16,7 @@ use slab::Slab;
 use tokio::sync::Notify;
 
 use super::attempt::Attempt;
+use super::signal::CancelReason;
 use crate::runtime::delivery::attempts::FailureKind;
 use crate::runtime::delivery::entry::EntryId;
 
@@ -64,12 +65,12 @@ struct Lease {
 
 impl Lease {
     /// Aborts the handler, and returns whether it was running.
-    fn stop(&self) -> bool {
+    fn stop(&self, reason: CancelReason) -> bool {
         let Some((handler, attempt)) = self.handler.as_ref().zip(self.attempt.as_ref()) else {
             return false;
         };
         handler.abort();
-        attempt.cancellation.raise();
+        attempt.cancellation.raise(reason);
         true
     }
 }
@@ -252,7 +253,7 @@ impl Leases {
     /// without reporting a result. Returns the attempt if its handler was still running.
     pub(super) fn lose(&self, key: LeaseKey) -> Option<Arc<Attempt>> {
         let mut state = self.state.lock();
-        state.get(key).filter(|lease| lease.stop())?.handler = None;
+        state.get(key).filter(|lease| lease.stop(CancelReason::LeaseLost))?.handler = None;
         drop(state);
         self.release([key].into_iter()).pop().flatten()
     }
@@ -264,7 +265,7 @@ impl Leases {
             if let Some(attempt) =
                 attempt.as_ref().filter(|_| key.queue == queue && seqs.contains(&key.entry.seq))
             {
-                attempt.cancellation.raise();
+                attempt.cancellation.raise(CancelReason::Cancelled);
             }
         }
     }
@@ -272,7 +273,8 @@ impl Leases {
     /// Stops every running handler, and returns the keys of their leases.
     pub(super) fn interrupt(&self) -> Vec<LeaseKey> {
         let state = self.state.lock();
-        state.held.iter().filter(|(_, lease)| lease.stop()).map(|(_, lease)| lease.key).collect()
+        let leases = state.held.iter().map(|(_, lease)| lease);
+        leases.filter(|lease| lease.stop(CancelReason::Shutdown)).map(|lease| lease.key).collect()
     }
 
     pub(super) fn entries(&self) -> HashSet<EntryId> {

@@ -40,13 +40,14 @@ use crate::job::{DEFAULT_QUEUE, Job, limits};
 use crate::runtime::backend::{Backend, Store};
 use crate::runtime::failure::Failure;
 pub use batch::Batch;
-pub use context::Context;
 use context::DEFAULT_TIMEOUT;
+pub use context::{Context, SlotGuard};
 use gather::Gatherer;
 use handlers::{KindHandler, erase, policy_of};
 pub use hooks::Next;
 use run::{LONGEST_WAIT, Runner};
 use selector::Order;
+pub use signal::CancelReason;
 use supervisor::Supervisor;
 pub use testing::*;
 

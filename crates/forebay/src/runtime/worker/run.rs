@@ -20,6 +20,7 @@ use super::handlers::{HandlerFuture, Handlers};
 use super::hooks::{Hook, Next};
 use super::meters::Meter;
 use super::pauses::FreshPauses;
+use super::signal::CancelReason;
 use crate::runtime::delivery::attempts::{FailureKind, HAND_BACK, storable};
 use crate::runtime::delivery::entry::{EntryId, Received, UNSUPPORTED_WAIT};
 use crate::runtime::failure::Failure;
@@ -46,7 +47,8 @@ pub(super) struct Runner<S> {
 }
 
 impl<S: Send + Sync + 'static> Runner<S> {
-    /// Starts a job. Its `slot` is free again as soon as the handler and its tasks end.
+    /// Starts a job. Its `slot` is free again as soon as the handler and its tasks end, unless
+    /// the handler keeps it.
     pub(super) fn start(
         self: &Arc<Self>,
         active: &Arc<ActiveSource>,
@@ -79,6 +81,10 @@ impl<S: Send + Sync + 'static> Runner<S> {
                 let _ = Box::pin(tokio::time::timeout(TASKS_LIMIT, tasks.wait())).await;
             }
             active.leases.finish(key, result);
+            if let Some(guards) = attempt.slot_guards.get() {
+                guards.close();
+                Box::pin(guards.wait()).await;
+            }
             drop(slot);
         });
     }
@@ -164,7 +170,7 @@ async fn with_timeout(
     work: HandlerFuture,
 ) -> Result<(), Failure> {
     tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
-        attempt.cancellation.raise();
+        attempt.cancellation.raise(CancelReason::Timeout);
         Err(timed_out(timeout))
     })
 }
