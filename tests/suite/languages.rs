@@ -185,21 +185,23 @@ async fn the_page_lists_exactly_the_fields_that_entries_have() {
     let _enqueuer = rig.enqueuer();
     rig.execute(block("sql")).await;
     rig.enqueue(
-        "queue => 'mail', max_attempts => 2, headers => '{\"a\": 1}', timeout => '1 s', \
+        "max_attempts => 2, headers => '{\"a\": 1}', timeout => '1 s', \
          expires_at => now() + '1 h', private => true, track_for => '1 h', \
+         tenant => 'acme', order_key => 'k', priority => 1, run_at => now() - interval '1 s', \
          workflow => forebay.create_workflow('test')",
     )
     .await;
-    eventually("both entries", async || rig.stream_length("mail").await == 2).await;
+    for queue in ["mail", "default"] {
+        eventually("an entry", async || rig.stream_length(queue).await == 1).await;
+    }
 
-    let last =
-        rig.redis(&["XREVRANGE", &rig.stream("mail"), "+", "-"]).await.into_array().remove(0);
-    let fields = last.into_array().remove(1).into_map().unwrap();
+    let entry =
+        rig.redis(&["XRANGE", &rig.stream("default"), "-", "+"]).await.into_array().remove(0);
+    let fields = entry.into_array().remove(1).into_map().unwrap();
     let mut sent: Vec<_> = fields.keys().map(|name| name.as_str().unwrap()).collect();
     let table = PROTOCOL.split("\n## ").find(|section| section.starts_with("An entry")).unwrap();
     let mut listed: Vec<_> =
         table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
-    sent.retain(|&name| name != "sample");
     // Only a newer enqueuer sends this one, as the tests of versions show.
     sent.push("requires");
     sent.sort_unstable();

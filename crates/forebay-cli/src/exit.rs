@@ -20,25 +20,32 @@ pub(crate) fn usage(message: impl Into<String>) -> anyhow::Error {
 
 pub(crate) fn after_command(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
+    output::note(&logging::last_error(&describe(&error)));
+    ExitCode::from(if is_refusal(&error) { WRONG_USAGE } else { FAILED })
+}
+
+/// Whether the error is about what the caller gave, rather than about what then happened.
+pub(crate) fn is_refusal(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref().map(forebay::Error::kind);
-    let refused = error.is::<Usage>() || kind == Some(forebay::ErrorKind::Invalid);
-    report(&hide_secrets(format!("{error:#}")));
-    ExitCode::from(if refused { WRONG_USAGE } else { FAILED })
+    error.is::<Usage>() || kind == Some(forebay::ErrorKind::Invalid)
 }
 
-/// To clap, `--help` and `--version` are errors too.
-pub(crate) fn after_parsing(error: &clap::Error) -> ExitCode {
-    if error.use_stderr() && error.kind() != DisplayHelpOnMissingArgumentOrSubcommand {
-        report(&one_line(&hide_secrets(error.render().to_string())));
-    } else {
-        // Printing fails if the reader has closed the pipe, which is not an error.
-        let _ = error.print();
-    }
-    ExitCode::from(if error.use_stderr() { WRONG_USAGE } else { 0 })
+/// The error and its causes, with no password.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    hide_secrets(format!("{error:#}"))
 }
 
-fn report(message: &str) {
-    output::note(&logging::last_error(message));
+/// Turns clap's complaint into one line. To clap, `--help` and `--version` are errors too, and for
+/// those this returns `None`.
+pub(crate) fn from_parsing(error: &clap::Error) -> Option<anyhow::Error> {
+    (error.use_stderr() && error.kind() != DisplayHelpOnMissingArgumentOrSubcommand)
+        .then(|| usage(one_line(&hide_secrets(error.render().to_string()))))
+}
+
+pub(crate) fn after_help(help: &clap::Error) -> ExitCode {
+    // Printing fails if the reader has closed the pipe, which is not an error.
+    let _ = help.print();
+    ExitCode::from(if help.use_stderr() { WRONG_USAGE } else { 0 })
 }
 
 /// Joins clap's paragraphs: the complaint, any tips, and the usage.

@@ -8,6 +8,7 @@ mod flags;
 mod http;
 mod logging;
 mod output;
+mod pipe;
 mod program;
 mod settings;
 mod signals;
@@ -41,17 +42,26 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    match Cli::try_parse() {
-        Ok(cli) => exit::after_command(run(cli)),
-        Err(error) => exit::after_parsing(&error),
+    let result = match Cli::try_parse() {
+        Ok(cli) => run(cli),
+        Err(error) => match exit::from_parsing(&error) {
+            Some(error) => Err(error),
+            None => return exit::after_help(&error),
+        },
+    };
+    if let Err(error) = &result
+        && pipe::is_requested()
+    {
+        pipe::report_error(error);
     }
+    exit::after_command(result)
 }
 
 fn run(cli: Cli) -> Result<()> {
     let settings = Settings::load(cli.settings)?;
     logging::install(settings.log_level()?, settings.log_format()?);
-    // Waking a second thread costs more than the enqueuer's own work on a job.
-    let mut runtime = match cli.command.runs_jobs() {
+    // Waking a second thread costs more than the enqueuer's own work on a job, or a pipe's.
+    let mut runtime = match cli.command.runs_jobs() && !pipe::is_requested() {
         true => Builder::new_multi_thread(),
         false => Builder::new_current_thread(),
     };

@@ -70,5 +70,10 @@ fn is_under_nohup() -> bool {
 pub(crate) async fn was_ours(signal: i32, stop: &CancellationToken) -> bool {
     use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
     matches!(Signal::try_from(signal), Ok(SIGTERM | SIGINT | SIGQUIT | SIGHUP))
-        && tokio::time::timeout(ECHO, stop.cancelled()).await.is_ok()
+        && arrives_soon(stop).await
+}
+
+/// Whether a signal, which has just ended another process, stops this one too.
+pub(crate) async fn arrives_soon(stop: &CancellationToken) -> bool {
+    tokio::time::timeout(ECHO, stop.cancelled()).await.is_ok()
 }

@@ -68,6 +68,22 @@ async fn the_program_gets_the_job_and_its_arguments_untouched() {
 }
 
 #[tokio::test]
+async fn the_program_knows_its_tenant_order_key_priority_and_enqueue_time() {
+    let (site, _enqueuer) = running_site();
+    site.sql(
+        "INSERT INTO forebay.staged_jobs (kind, tenant, order_key, priority, enqueued_at) VALUES
+            ('full', 'acme', 'order:7', -3, '2024-05-06 07:08:09.123Z'),
+            ('bare', DEFAULT, DEFAULT, DEFAULT, '2024-05-06 07:08:10Z')",
+    )
+    .await;
+    let script = r#"echo "$FOREBAY_JOB_KIND|$FOREBAY_JOB_TENANT|$FOREBAY_JOB_ORDER_KEY|\
+$FOREBAY_JOB_PRIORITY|$FOREBAY_JOB_ENQUEUED_AT""#;
+    let worker = site.worker("", script);
+    assert_eq!(worker.line("full|").await, "full|acme|order:7|-3|2024-05-06T07:08:09.123Z");
+    assert_eq!(worker.line("bare|").await, "bare|||0|2024-05-06T07:08:10.000Z");
+}
+
+#[tokio::test]
 async fn the_exit_status_decides_the_outcome() {
     let (site, _enqueuer) = running_site();
     let flaky = site.enqueue("flaky");

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::exit::usage;
 use crate::http::{Listener, Readiness};
+use crate::pipe::Session;
 use crate::program::{self, Program};
 use crate::settings::Settings;
 
@@ -23,9 +24,10 @@ const SPARE_FILES: u64 = 128;
 #[derive(clap::Args)]
 #[command(after_help = "\
 The program gets the payload on standard input, and FOREBAY_JOB_ID, FOREBAY_JOB_KIND, \
-FOREBAY_JOB_QUEUE, FOREBAY_JOB_ATTEMPT, FOREBAY_JOB_WORKFLOW and FOREBAY_JOB_HEADERS in its \
-environment. Exit 0 completes the job, 65 fails it for good, and anything else retries it. A program that must stop \
-gets SIGTERM, and SIGKILL 3 seconds later.")]
+FOREBAY_JOB_QUEUE, FOREBAY_JOB_ATTEMPT, FOREBAY_JOB_TENANT, FOREBAY_JOB_ORDER_KEY, \
+FOREBAY_JOB_PRIORITY, FOREBAY_JOB_ENQUEUED_AT, FOREBAY_JOB_WORKFLOW and FOREBAY_JOB_HEADERS in its \
+environment. Exit 0 completes the job, 65 fails it for good, and anything else retries it. A \
+program that must stop gets SIGTERM, and SIGKILL 3 seconds later.")]
 pub(crate) struct Args {
     /// The queues to take jobs from: in turn, or in proportion to weights from 1 to 1000
     #[arg(long, value_name = "NAME[=WEIGHT]", default_value = "default")]
@@ -34,7 +36,7 @@ pub(crate) struct Args {
     /// Take a queue's jobs only while the queues named before it have none
     #[arg(long)]
     strict: bool,
-    /// How many programs may run at once
+    /// How many jobs may run at once
     #[arg(long, value_name = "N", default_value_t = 32)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     concurrency: u32,
@@ -49,46 +51,83 @@ pub(crate) struct Args {
     /// Serve /metrics, /healthz and /readyz here; port 0 takes a free one
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
+    /// Run no program: exchange jobs and outcomes with the parent process, as lines of JSON
+    #[arg(long, conflicts_with = "program")]
+    pipe: bool,
     /// The program and its arguments; no shell reads them
-    #[arg(last = true, required = true)]
+    #[arg(last = true, required_unless_present = "pipe")]
     program: Vec<OsString>,
 }
 
 pub(super) async fn run(args: Args, settings: &Settings, stop: CancellationToken) -> Result<()> {
-    let is_weighted = args.queue.iter().any(|(_, weight)| weight.is_some());
-    if is_weighted && args.strict {
+    if args.is_weighted() && args.strict {
         return Err(usage("--strict goes by the order of the queues, so they cannot have weights"));
     }
-    let program = Program::find(args.program, stop.clone())?;
+    if args.pipe {
+        let Some(session) = Session::open(stop).await? else { return Ok(()) };
+        let served = serve_application(&args, settings, &session).await;
+        return served.and(session.close().await);
+    }
+    let program = Program::find(args.program.clone(), stop.clone())?;
     reserve_files(args.concurrency)?;
+    let worker = |backend| Ok(args.worker(backend, program).fallback(program::attempt));
+    serve(&args, settings, stop, worker, || ()).await
+}
+
+async fn serve_application(args: &Args, settings: &Settings, session: &Session) -> Result<()> {
+    let client = settings.client()?;
+    let worker = |backend| session.add_handlers(args.worker(backend, session.application.clone()));
+    serve(args, settings, session.stopping(), worker, || session.announce_ready(client.schema()))
+        .await
+}
+
+/// Checks the servers, and runs a worker until `stop` is cancelled.
+async fn serve<S: Send + Sync + 'static>(
+    args: &Args,
+    settings: &Settings,
+    stop: CancellationToken,
+    worker: impl FnOnce(Backend) -> Result<Worker<S>>,
+    on_start: impl FnOnce(),
+) -> Result<()> {
     let backend = settings.backend()?;
-    settings.check(&backend, settings.delivery()?).await?;
+    let worker = worker(backend.clone())?;
+    let check = settings.check(&backend, settings.delivery()?);
+    if stop.run_until_cancelled(check).await.transpose()?.is_none() {
+        return Ok(());
+    }
     let probe = Probe {
-        backend: Mutex::new(backend.clone()),
         inspector: Inspector::new(&backend)?,
+        backend: Mutex::new(backend),
         queues: args.queue.iter().map(|(name, _)| name.clone()).collect(),
         stop: stop.clone(),
     };
-    let work = async {
-        let (worker, queues) = (Worker::builder(backend, program), args.queue.into_iter());
-        let worker = if is_weighted {
+    // The worker first polls this future once it has accepted its settings.
+    let work = worker.run(async {
+        on_start();
+        stop.cancelled().await;
+    });
+    match args.listen {
+        Some(address) => Listener::bind(address).await?.serve_during(probe, work).await,
+        None => Ok(work.await?),
+    }
+}
+
+impl Args {
+    fn is_weighted(&self) -> bool {
+        self.queue.iter().any(|(_, weight)| weight.is_some())
+    }
+
+    /// Returns a worker with these settings, and no handler yet.
+    fn worker<S: Send + Sync + 'static>(&self, backend: Backend, state: S) -> Worker<S> {
+        let (worker, queues) = (Worker::builder(backend, state), self.queue.iter());
+        let worker = if self.is_weighted() {
             worker.weighted_queues(queues.map(|(name, weight)| (name, weight.unwrap_or(1))))
-        } else if args.strict {
+        } else if self.strict {
             worker.strict_queues(queues.map(|(name, _)| name))
         } else {
             worker.queues(queues.map(|(name, _)| name))
         };
-        worker
-            .concurrency(args.concurrency as usize)
-            .timeout(args.timeout)
-            .grace(args.grace)
-            .fallback(program::attempt)
-            .run(stop.cancelled_owned())
-            .await
-    };
-    match args.listen {
-        Some(address) => Listener::bind(address).await?.serve_during(probe, work).await,
-        None => Ok(work.await?),
+        worker.concurrency(self.concurrency as usize).timeout(self.timeout).grace(self.grace)
     }
 }
 

@@ -47,6 +47,7 @@ impl Program {
     }
 
     fn command(&self, job: &Context<Self>) -> Command {
+        let enqueued_at = jiff::Timestamp::try_from(job.enqueued_at()).unwrap_or_default();
         let mut command = Command::new(&self.path);
         command
             .args(&self.arguments)
@@ -54,6 +55,10 @@ impl Program {
             .env("FOREBAY_JOB_KIND", job.kind())
             .env("FOREBAY_JOB_QUEUE", job.queue())
             .env("FOREBAY_JOB_ATTEMPT", job.attempt().to_string())
+            .env("FOREBAY_JOB_TENANT", job.tenant().unwrap_or_default())
+            .env("FOREBAY_JOB_ORDER_KEY", job.order_key().unwrap_or_default())
+            .env("FOREBAY_JOB_PRIORITY", job.priority().to_string())
+            .env("FOREBAY_JOB_ENQUEUED_AT", format!("{enqueued_at:.3}"))
             .env(
                 "FOREBAY_JOB_WORKFLOW",
                 job.workflow_id().map(|id| id.to_string()).unwrap_or_default(),
