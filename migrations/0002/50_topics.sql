@@ -91,7 +91,8 @@ BEGIN
         CASE WHEN jsonb_typeof(headers) <> 'object' OR octet_length(headers::text) > 4096
                  THEN 'a subscription''s headers must be a JSON object of at most 4096 bytes'
              WHEN octet_length(filter::text) > 4096 THEN 'filter must be at most 4096 bytes of JSON'
-             WHEN delay NOT BETWEEN '0' AND '365 days' THEN 'a subscription''s delay must be from 0 to 365 days'
+             WHEN extract(epoch FROM delay) NOT BETWEEN 0 AND 365 * 86400
+                 THEN 'a subscription''s delay must be from 0 to 365 days'
              WHEN expires_in <= delay THEN 'expires_in must be longer than delay, or no job would ever run' END,
         replace(forebay.depth_fault(filter, octet_length(filter::text)), 'payload', 'filter'),
         forebay.fault(queue, kind, headers, NULL, max_attempts, priority, tenant, order_key),
@@ -220,7 +221,7 @@ BEGIN
             WHEN jsonb_typeof(headers) <> 'object' OR octet_length(headers::text) > 8192
                 THEN 'an event''s headers must be a JSON object of at most 8192 bytes'
             WHEN delay IS NOT NULL AND run_at IS NOT NULL THEN 'delay and run_at cannot be used together'
-            WHEN delay NOT BETWEEN '0' AND '36525 days' THEN 'delay must be from 0 to 100 years'
+            WHEN extract(epoch FROM delay) NOT BETWEEN 0 AND 36525 * 86400::bigint THEN 'delay must be from 0 to 100 years'
             ELSE forebay.fault(run_at => run_at, priority => priority, tenant => tenant, order_key => order_key) END);
     END IF;
     IF num_nonnulls(unique_key, unique_for, debounce, private, expires_at) > 0 THEN

@@ -58,7 +58,7 @@ impl Row {
         Ok(Self { queue, kind, payload, payload_bytes, max_attempts, extras, has_claims, workflow })
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         let extras = self.extras.as_ref().map_or(0, String::len);
         self.queue.len() + self.kind.len() + self.payload.len() + extras + 32
     }

@@ -85,6 +85,24 @@ impl Stored {
         self.extras.options.debounce.is_some()
     }
 
+    /// Takes the place of the waiting job that has this one's debounced key, as in the SQL function
+    /// `stage`. What decides that job's place stays, and so does each option that this one lacks.
+    pub(super) fn replace(mut self, waiting: Self) -> Self {
+        let (new, old) = (&mut self.extras, *waiting.extras);
+        (new.priority, new.tenant, new.order_key) = (old.priority, old.tenant, old.order_key);
+        let (new, old) = (&mut new.options, old.options);
+        new.own_attempts = old.own_attempts;
+        new.track_for = new.track_for.or(old.track_for);
+        new.private = new.private.or(old.private);
+        new.timeout = new.timeout.or(old.timeout);
+        new.backoff = new.backoff.or(old.backoff);
+        // A job that is due keeps its place in the queue.
+        if self.run_at <= Instant::now() {
+            self.run_at = self.run_at.min(waiting.run_at);
+        }
+        Self { queue: waiting.queue, max_attempts: waiting.max_attempts, ..self }
+    }
+
     pub(super) fn workflow(&self) -> Option<i64> {
         self.extras.options.workflow
     }

@@ -1,13 +1,16 @@
 //! A backend for tests, which keeps jobs in this process's memory.
 
+mod containment;
 mod finish;
 mod graph;
 mod graphs;
 mod job;
 pub(super) mod source;
 mod store;
+mod topics;
 mod workflows;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +23,11 @@ use crate::client::admin::{DeadJob, QueueStatus};
 use crate::client::enqueue::{Enqueued, Listed};
 use crate::client::queries::DeadFilter;
 use crate::error::{Error, Result};
-use crate::job::NewJob;
+use crate::job::{Dependency, NewJob};
 use crate::runtime::delivery::entry::{EntryId, Received};
 use job::Stored;
 use store::Store;
+use topics::Subscriber;
 
 /// A job store that needs no server. Its jobs are lost when the process ends, and its clones share
 /// the same jobs.
@@ -51,6 +55,8 @@ pub struct Memory(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     store: Mutex<Store>,
+    /// The subscriptions, by name.
+    subscribers: Mutex<BTreeMap<String, Subscriber>>,
     changed: Notify,
 }
 
@@ -108,6 +114,28 @@ impl Memory {
     pub(crate) fn waiting(&self) -> Vec<Listed> {
         self.read(|store| {
             store.jobs.values().filter(|job| job.entry().is_none()).map(Stored::listed).collect()
+        })
+    }
+
+    /// The jobs that are waiting, in the order of their ids, each with all of its options.
+    #[allow(dead_code)]
+    pub(crate) fn waiting_jobs(&self) -> Vec<NewJob> {
+        self.read(|store| {
+            let describe = |(id, job): (&i64, &Stored)| {
+                let mut extras = job.extras.clone();
+                if let Some(graph) = job.workflow().and_then(|id| store.graphs.get(id).ok()) {
+                    let ids = graph.nodes[id].depends_on.iter();
+                    extras.depends_on = ids.copied().map(Dependency::Job).collect();
+                }
+                NewJob {
+                    kind: job.kind.clone().into(),
+                    payload: Ok(job.payload.clone()),
+                    queue: job.queue.clone().into(),
+                    max_attempts: job.max_attempts,
+                    extras: Some(extras),
+                }
+            };
+            store.jobs.iter().filter(|(_, job)| job.entry().is_none()).map(describe).collect()
         })
     }
 

@@ -112,13 +112,9 @@ impl Store {
     fn insert(&mut self, job: Stored, earlier: &[Enqueued]) -> Enqueued {
         if let Some(id) = self.holder(&job) {
             if job.debounces() && self.jobs.get(&id).is_some_and(Stored::debounces) {
-                let mut holder = self.remove(id);
+                let holder = self.remove(id);
                 self.bytes = self.bytes + job.payload.len() - holder.payload.len();
-                (holder.payload, holder.extras.headers) = (job.payload, job.extras.headers);
-                // A job that is due keeps its place.
-                let place = if job.run_at <= Instant::now() { holder.run_at } else { job.run_at };
-                (holder.run_at, holder.deadline) = (job.run_at.min(place), job.deadline);
-                self.schedule(id, holder);
+                self.schedule(id, job.replace(holder));
             }
             return Enqueued { id, duplicate: true };
         }
