@@ -5,8 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
+use forebay::SubscriptionStatus;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use serde_json::Value;
 
 /// How many ids a message names.
 const IDS_NAMED: usize = 10;
@@ -136,6 +138,26 @@ pub(crate) fn figure(number: u64, is_approximate: bool) -> String {
 pub(crate) fn ids(ids: &[i64]) -> String {
     let named: Vec<_> = ids.iter().take(IDS_NAMED).map(ToString::to_string).collect();
     format!("{}{}", named.join(", "), if ids.len() > IDS_NAMED { ", …" } else { "" })
+}
+
+/// A subscription's options in the words of their flags, such as `timeout 30s`. Headers are only
+/// named, since one may hold a token.
+pub(crate) fn subscription_options(subscription: &SubscriptionStatus) -> Vec<String> {
+    let describe = |(name, value): (&String, &Value)| {
+        let flag = name.replace('_', "-");
+        let is_duration = !matches!(&**name, "max_attempts" | "priority" | "backoff_factor");
+        let shown = match (value, value.as_f64()) {
+            (Value::Bool(_), _) => return flag,
+            (Value::Object(headers), _) => Vec::from_iter(headers.keys().cloned()).join(" "),
+            (Value::String(text), _) => text.clone(),
+            (_, Some(seconds)) if is_duration => {
+                crate::duration::text(Duration::from_micros((seconds * 1e6).round() as u64))
+            }
+            _ => value.to_string(),
+        };
+        format!("{flag} {}", escape(&shown))
+    };
+    subscription.options().iter().map(describe).collect()
 }
 
 /// `1 job`, `2 jobs`.

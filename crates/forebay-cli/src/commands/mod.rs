@@ -12,8 +12,10 @@ mod enqueuer;
 mod job;
 mod kind;
 mod migrate;
+mod publish;
 mod queue;
 mod status;
+mod subscription;
 mod work;
 mod workflow;
 
@@ -34,6 +36,8 @@ pub(crate) enum Command {
     Work(work::Args),
     /// Enqueue one job and print its id, or a file of jobs
     Enqueue(Box<enqueue::Args>),
+    /// Publish an event, and print how many jobs its subscriptions made
+    Publish(Box<publish::Args>),
     /// Show each queue's jobs by state, and what holds them up
     Status(status::Args),
     /// Show one job and why it waits, or find or cancel jobs
@@ -47,6 +51,9 @@ pub(crate) enum Command {
     /// Enqueue jobs on a schedule
     #[command(subcommand)]
     Cron(cron::Command),
+    /// Make a job of each event that is published to a topic
+    #[command(subcommand)]
+    Subscription(subscription::Command),
     /// List, show, close, cancel or retry workflows
     #[command(subcommand)]
     Workflow(workflow::Command),
@@ -78,11 +85,13 @@ impl Command {
         match self {
             Self::Migrate(args) => migrate::run(args, settings).await,
             Self::Enqueue(args) => enqueue::run(*args, settings).await,
+            Self::Publish(args) => publish::run(*args, settings).await,
             Self::Status(args) => status::run(args, settings).await,
             Self::Job(args) => job::run(args, settings).await,
             Self::Queue(command) => queue::run(command, settings).await,
             Self::Kind(command) => kind::run(command, settings).await,
             Self::Cron(command) => cron::run(command, settings).await,
+            Self::Subscription(command) => subscription::run(command, settings).await,
             Self::Workflow(command) => workflow::run(command, settings).await,
             Self::Dead(command) => dead::run(command, settings).await,
             Self::Doctor(args) => doctor::run(args, settings).await,

@@ -26,6 +26,7 @@ const FILES: &[(&str, &str)] = &files![
     "pages/jobs.js",
     "pages/overview.js",
     "pages/schedules.js",
+    "pages/subscriptions.js",
     "pages/workflow.js",
     "pages/workflows.js",
     "parts.js",

@@ -22,6 +22,7 @@ use super::{App, Shared};
 use crate::output;
 
 const MOST_SCHEDULES: usize = 1000;
+const SUBSCRIPTIONS_SHOWN: usize = 100;
 /// How much is shown of a payload, and of each of a job's other JSON values.
 const SHOWN_BYTES: usize = 64 << 10;
 
@@ -36,6 +37,7 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
         .route("/dead", get(dead_jobs))
         .route("/dead/groups", get(dead_groups))
         .route("/schedules", get(schedules))
+        .route("/subscriptions", get(subscriptions))
 }
 
 #[derive(Serialize)]
@@ -57,6 +59,11 @@ struct Of {
 #[derive(Deserialize)]
 pub(super) struct After {
     after: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct AfterName {
+    after: Option<String>,
 }
 
 impl After {
@@ -168,6 +175,25 @@ fn schedule(schedule: &ScheduleStatus) -> Value {
         "next_tick": time(schedule.next_ticks().first().copied()),
         "error": schedule.error(),
     })
+}
+
+async fn subscriptions(State(app): App, uri: Uri, Query(page): Query<AfterName>) -> Answer {
+    ask(&app, uri, async move |client, db| {
+        let found = client.subscriptions(db, page.after.as_deref()).await?;
+        let next = found.get(SUBSCRIPTIONS_SHOWN).map(|_| found[SUBSCRIPTIONS_SHOWN - 1].name());
+        let shown = found.iter().take(SUBSCRIPTIONS_SHOWN).map(|it| {
+            json!({
+                "name": it.name(),
+                "topic": it.topic(),
+                "queue": it.queue(),
+                "kind": it.kind(),
+                "filter": it.filter(),
+                "options": output::subscription_options(it),
+            })
+        });
+        Ok(json!({ "subscriptions": Vec::from_iter(shown), "next": next }))
+    })
+    .await
 }
 
 /// Reads from Postgres, unless the same was asked a moment ago.

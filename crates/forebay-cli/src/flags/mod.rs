@@ -1,12 +1,18 @@
 //! Groups of flags that several commands take.
 
+mod job_options;
+mod payload;
 mod policy;
 mod search;
 mod template;
+mod time;
 
+pub(crate) use job_options::{Routing, Timing, Uniqueness};
+pub(crate) use payload::Payload;
 pub(crate) use policy::Policy;
 pub(crate) use search::{CommonFilter, Counting, Pages};
 pub(crate) use template::Template;
+pub(crate) use time::since_epoch;
 
 /// Passes optional flags on to the library's builders.
 pub(crate) trait IfGiven: Sized {

@@ -139,7 +139,7 @@ fn seconds(key: &str, json: &RawValue) -> Result<f64> {
 fn microseconds(key: &str, json: &RawValue) -> Result<i64> {
     let wanted = r#"a date, time and offset, such as "2030-01-31T09:00:00Z""#;
     let text: String = read(key, json, wanted)?;
-    let span = super::time::since_epoch(text.trim());
+    let span = crate::flags::since_epoch(text.trim());
     Ok(span.ok_or_else(|| anyhow!("{key} must be {wanted}"))?.as_micros().try_into()?)
 }
 

@@ -10,6 +10,7 @@ import { job } from "./pages/job.js";
 import { jobs } from "./pages/jobs.js";
 import { overview } from "./pages/overview.js";
 import { schedules } from "./pages/schedules.js";
+import { subscriptions } from "./pages/subscriptions.js";
 import { workflow } from "./pages/workflow.js";
 import { workflows } from "./pages/workflows.js";
 import { badge, code, empty, link, notice } from "./parts.js";
@@ -32,6 +33,7 @@ const PAGES = new Map([
   ["workflows", { page: workflows, tab: "Workflows", isLive: true }],
   ["workflow", { page: workflow, tab: "Workflows", isLive: true }],
   ["schedules", { page: schedules, tab: "Schedules", isLive: true }],
+  ["subscriptions", { page: subscriptions, tab: "Subscriptions", isLive: true }],
 ]);
 const TABS = {
   Overview: "",
@@ -39,6 +41,7 @@ const TABS = {
   Workflows: "workflows",
   Dead: "dead",
   Schedules: "schedules",
+  Subscriptions: "subscriptions",
 };
 
 const main = byId("page");

@@ -128,7 +128,7 @@ export function jobLink(id) {
  * Links to the first page and the next, if there is more than one.
  * @param {string} page
  * @param {Record<string, string>} query
- * @param {import("./types.js").Id | null} next
+ * @param {import("./types.js").Id | string | null} next
  */
 export function pager(page, query, next) {
   const links = [

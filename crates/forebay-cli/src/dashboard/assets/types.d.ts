@@ -151,6 +151,16 @@ export interface Schedule {
   error: string | null;
 }
 
+export interface Subscription {
+  name: string;
+  topic: string;
+  queue: string;
+  /** Null if each job's kind is its event's topic. */
+  kind: string | null;
+  filter: string | null;
+  options: string[];
+}
+
 export interface Workflow {
   id: Id;
   name: string;

@@ -6,7 +6,7 @@ use jiff::fmt::temporal::Pieces;
 
 /// How long after the Unix epoch a date, time and offset is. jiff's `Timestamp` would refuse
 /// 9999-12-31, which people write for "never".
-pub(super) fn since_epoch(text: &str) -> Option<SignedDuration> {
+pub(crate) fn since_epoch(text: &str) -> Option<SignedDuration> {
     let pieces = Pieces::parse(text).ok()?;
     let local = pieces.date().to_datetime(pieces.time()?);
     let offset = SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
