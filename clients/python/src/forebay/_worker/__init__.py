@@ -1,0 +1,1 @@
+"""Runs handlers for `forebay work --pipe`, which keeps the leases and records the outcomes."""

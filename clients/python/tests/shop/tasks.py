@@ -1,0 +1,58 @@
+import os
+
+from django.db import connection, transaction
+from django.tasks import task
+
+import forebay
+
+
+def query(sql):
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchone()[0]
+
+
+@task(queue_name="mail", priority=5)
+def add(first, second):
+    return first + second
+
+
+@task
+async def shout(text):
+    return text.upper()
+
+
+@task(takes_context=True, max_attempts=2)
+def fail(context, secret):
+    raise KeyError(f"{secret} {context.attempt}")
+
+
+@task(takes_context=True)
+def hold(context, path):
+    while not os.path.exists(path):
+        context.job.sleep(0.01)
+
+
+@task(takes_context=True)
+def lose_connection(context):
+    if context.attempt == 1:
+        query("SELECT pg_terminate_backend(pg_backend_pid())")
+    return query("SELECT pg_backend_pid()")
+
+
+@task(takes_context=True, timeout=0.5)
+def hang_in_a_transaction(context):
+    with transaction.atomic():
+        query("SELECT pg_advisory_xact_lock(7)")
+        while context.attempt == 1:
+            query("SELECT pg_sleep(0.05)")
+    return context.attempt
+
+
+def credit(job):
+    with transaction.atomic():
+        forebay.complete(connection, job, "once")
+
+
+def set_up(worker):
+    worker.handle("credit")(credit)
