@@ -1,6 +1,7 @@
 // Gathers the attempts of one kind, and calls their handler once for them all.
 import type { Transaction } from './adapters.js';
-import { InvalidError } from './errors.js';
+import { InvalidError, LeaseLostError } from './errors.js';
+import { Snooze } from './failures.js';
 import { Attempt, type Job } from './job.js';
 import type { Untyped } from './kinds.js';
 
@@ -61,7 +62,17 @@ async function runBatch(handler: BatchHandler, members: readonly Member[]): Prom
     },
     fail: (job, error) => void errors.set(own(job), error),
     setOutput: (job, output) => void outputs.set(own(job), output),
-    completeIn: (tx) => Attempt.completeIn(tx, new Map([...outputs].filter(([attempt]) => !errors.has(attempt)))),
+    async completeIn(tx) {
+      const completing = new Map([...outputs].filter(([attempt]) => !errors.has(attempt)));
+      try {
+        await Attempt.completeIn(tx, completing);
+      } catch (error) {
+        // One job that was cancelled or taken back must not cost the others an attempt.
+        if (error instanceof LeaseLostError)
+          for (const attempt of completing.keys()) errors.set(attempt, new Snooze(0));
+        throw error;
+      }
+    },
   };
   try {
     if (attempts.length > 0) await handler([...attempts], batch);
@@ -80,17 +91,36 @@ async function runBatch(handler: BatchHandler, members: readonly Member[]): Prom
  * A batch starts when it has `size` jobs, or `wait` milliseconds after its first.
  * @internal
  */
-export function gather(handler: BatchHandler, size: number, wait: number): (job: Job) => Promise<unknown> {
-  const members: Member[] = [];
-  let timer: NodeJS.Timeout | undefined;
-  const start = (): void => {
-    clearTimeout(timer);
-    void runBatch(handler, members.splice(0));
-  };
-  return (job) =>
-    new Promise((resolve, reject) => {
-      members.push({ attempt: job as Attempt, resolve, reject });
-      if (members.length >= size) start();
-      else if (members.length === 1) timer = setTimeout(start, wait);
+export class Gatherer {
+  readonly size: number;
+  readonly #wait: number;
+  readonly #handler: BatchHandler;
+  readonly #members: Member[] = [];
+  #timer: NodeJS.Timeout | undefined;
+  #expectsMore = false;
+
+  constructor(handler: BatchHandler, size: number, wait: number) {
+    this.#handler = handler;
+    this.size = size;
+    this.#wait = wait;
+  }
+
+  add(job: Job): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      const length = this.#members.push({ attempt: job as Attempt, resolve, reject });
+      if (length >= this.size || !this.#expectsMore) this.#start();
+      else if (length === 1) this.#timer = setTimeout(() => this.#start(), this.#wait);
     });
+  }
+
+  /** Says whether more jobs can come. Waiting for them is useless unless the worker is taking jobs. */
+  expectMore(expectsMore: boolean): void {
+    this.#expectsMore = expectsMore;
+    if (!expectsMore) this.#start();
+  }
+
+  #start(): void {
+    clearTimeout(this.#timer);
+    void runBatch(this.#handler, this.#members.splice(0));
+  }
 }

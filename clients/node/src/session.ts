@@ -16,6 +16,13 @@ export interface Launch {
   fallback: boolean;
 }
 
+/** What a session needs of its worker. */
+export interface Handlers {
+  dispatch(attempt: Attempt): unknown;
+  /** Told when jobs start to come, and when no more will. */
+  expectMore(expectsMore: boolean): void;
+}
+
 function toError({ code, message }: { code: string; message: string }): ForebayError {
   if (code === 'invalid') return new InvalidError(message);
   return code === 'lease_lost' ? new LeaseLostError(message) : new ForebayError(message);
@@ -26,7 +33,7 @@ export class Session implements Host {
   /** Resolves after an orderly stop, and rejects if the child fails. */
   readonly ended: Promise<void>;
   readonly #pipe: Pipe;
-  readonly #dispatch: (attempt: Attempt) => unknown;
+  readonly #handlers: Handlers;
   /** The attempts that have no outcome yet, by `ref`. */
   readonly #attempts = new Map<number, Attempt>();
   readonly #requests = new Map<number, { resolve(value: unknown): void; reject(error: Error): void }>();
@@ -36,8 +43,8 @@ export class Session implements Host {
   #isStopping = false;
   #isClosed = false;
 
-  constructor({ flags, env, kinds, fallback }: Launch, dispatch: (attempt: Attempt) => unknown) {
-    this.#dispatch = dispatch;
+  constructor({ flags, env, kinds, fallback }: Launch, handlers: Handlers) {
+    this.#handlers = handlers;
     this.#pipe = new Pipe(flags, env, (message) => this.#receive(message));
     this.#pipe.send({ type: 'hello', version: PROTOCOL_VERSION, pid: process.pid, kinds, fallback });
     this.ended = this.#pipe.closed.then((fault) => this.#close(fault));
@@ -76,6 +83,11 @@ export class Session implements Host {
       }
       case 'ready':
         this.schema = message.schema;
+        this.#handlers.expectMore(true);
+        break;
+      case 'stopping':
+        // After the jobs that came before this message have joined their batches.
+        setImmediate(() => this.#handlers.expectMore(false));
         break;
       case 'error':
         this.#error = toError(message);
@@ -100,7 +112,7 @@ export class Session implements Host {
     let outcome: Outcome;
     try {
       attempt.throwIfAborted();
-      outcome = success(attempt, await this.#dispatch(attempt));
+      outcome = success(attempt, await this.#handlers.dispatch(attempt));
     } catch (error) {
       outcome = failure(attempt, error);
     }
@@ -113,6 +125,7 @@ export class Session implements Host {
     // Nobody renews their leases now, so they will run again elsewhere.
     for (const attempt of this.#attempts.values()) attempt.abort('lease_lost');
     for (const request of this.#requests.values()) request.reject(new LeaseLostError('the worker has ended'));
+    this.#handlers.expectMore(false);
     if (this.#error) throw this.#error;
     // Ctrl-C kills a child that is still starting, which then has no jobs to lose.
     const wasInterrupted = this.#isStopping && this.schema === '' && fault?.startsWith('was killed');

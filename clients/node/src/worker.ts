@@ -1,4 +1,4 @@
-import { type BatchHandler, gather } from './batch.js';
+import { type BatchHandler, Gatherer } from './batch.js';
 import { checkNames, InvalidError, milliseconds } from './errors.js';
 import type { Job } from './job.js';
 import type { Decoded } from './json.js';
@@ -10,6 +10,7 @@ import { inSpan } from './tracing.js';
 
 const DEFAULT_CONCURRENCY = 32;
 const DEFAULT_BATCH = { size: 100, wait: 50 };
+const MAX_WAIT_MS = 600_000;
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
 /** npm passes on a Ctrl-C that the terminal has also sent, so a signal this soon after the first is an echo. */
 const ECHO_MS = 500;
@@ -100,8 +101,8 @@ export class Worker {
   readonly #handlers = new Map<string, Handler>();
   readonly #policies = new Map<string, KindOptions>();
   readonly #middleware: Middleware[] = [];
+  readonly #gatherers: Gatherer[] = [];
   #fallback: Handler | undefined;
-  #largestBatch = 0;
   #session: Session | undefined;
 
   constructor(options: WorkerOptions = {}) {
@@ -126,8 +127,10 @@ export class Worker {
     const { size = DEFAULT_BATCH.size, wait = DEFAULT_BATCH.wait, ...policy } = options;
     // A batch that is larger than the concurrency would never fill, and always wait.
     const most = Math.min(count('size', size), this.#options.concurrency ?? size);
-    this.handle(kind, gather(handler, most, milliseconds('wait', wait)), policy);
-    this.#largestBatch = Math.max(this.#largestBatch, most);
+    if (milliseconds('wait', wait) > MAX_WAIT_MS) throw new InvalidError('wait must be at most 10 minutes');
+    const gatherer = new Gatherer(handler, most, wait);
+    this.handle(kind, (job) => gatherer.add(job), policy);
+    this.#gatherers.push(gatherer);
     return this;
   }
 
@@ -156,7 +159,12 @@ export class Worker {
     if (this.#handlers.size === 0 && !this.#fallback) throw new InvalidError('the worker has no handlers');
     if (signal?.aborted) return;
 
-    const session = new Session(this.#launch(), (job) => this.dispatch(job));
+    const session = new Session(this.#launch(), {
+      dispatch: (job) => this.dispatch(job),
+      expectMore: (expectsMore) => {
+        for (const gatherer of this.#gatherers) gatherer.expectMore(expectsMore);
+      },
+    });
     // With the listeners gone, a second signal ends the process as usual.
     const unlisten = (): void => {
       signal?.removeEventListener('abort', stop);
@@ -210,7 +218,8 @@ export class Worker {
 
   #launch(): Launch {
     const options = this.#options;
-    const concurrency = options.concurrency ?? Math.max(DEFAULT_CONCURRENCY, this.#largestBatch);
+    const concurrency =
+      options.concurrency ?? Math.max(DEFAULT_CONCURRENCY, ...this.#gatherers.map(({ size }) => size));
     const flags = [...queueFlags(options.queues), `--concurrency=${concurrency}`];
     if (options.strict) flags.push('--strict');
     if (options.listen) flags.push(`--listen=${options.listen}`);

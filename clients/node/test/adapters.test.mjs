@@ -61,7 +61,7 @@ const LIBRARIES = {
 
 const stored = (queue) => rows('SELECT id::text, payload::text FROM forebay.jobs WHERE queue = $1 ORDER BY id', queue);
 
-describe('adapters', { concurrency: 3 }, () => {
+describe('adapters', { concurrency: 3, timeout: 50_000 }, () => {
   for (const [name, { db, transaction }] of Object.entries(LIBRARIES)) {
     const queueFor = (purpose) => `${name.replace(/\W/g, '')}.${purpose}`;
 

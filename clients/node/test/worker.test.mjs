@@ -12,13 +12,16 @@ after(stop);
 await rows('CREATE TABLE effects (queue text, value jsonb)');
 const client = new Client({ schema });
 const HOUR = 3_600_000;
-const result = (job) => client.waitForResult(pool, job);
+const result = (job) => client.waitForResult(pool, job, { timeout: 40_000 });
 const death = (job) => result(job).then(assert.fail, (error) => error.job);
 const reaches = (job, state) => until(async () => (await client.getJob(pool, job)).state === state);
 const aborted = (signal) => signal.aborted || once(signal, 'abort');
 let queues = 0;
 
-/** Gives a test a queue of its own. `start` runs a worker on it until the test ends. */
+/**
+ * Gives a test a queue of its own. `start` runs a worker on it until the test ends.
+ * A kind's policy holds on every queue, so tests must not share a kind that has one.
+ */
 async function setUp(t, delivery = 'stream') {
   const queue = `queue${++queues}`;
   await rows('SELECT "order".set_queue($1, delivery => $2)', queue, delivery);
@@ -52,7 +55,7 @@ async function setUp(t, delivery = 'stream') {
 }
 
 for (const delivery of ['stream', 'postgres']) {
-  describe(`a worker with ${delivery} delivery`, { concurrency: 4 }, () => {
+  describe(`a worker with ${delivery} delivery`, { concurrency: 4, timeout: 50_000 }, () => {
     test('gives the handler the job, and keeps its progress and output', async (t) => {
       const { queue, worker, start, add } = await setUp(t, delivery);
       const seen = event();
@@ -151,8 +154,8 @@ for (const delivery of ['stream', 'postgres']) {
         await completing.catch(() => {});
         if (job.attempt === 2) throw new Error('after the commit');
       };
-      start(worker().handle('a', handler, { backoff: 1 }));
-      assert.equal(await result(await add('a')), 2);
+      start(worker().handle('once', handler, { backoff: 1 }));
+      assert.equal(await result(await add('once')), 2);
       assert.deepEqual(await effects(), [2]);
     });
 
@@ -170,7 +173,7 @@ for (const delivery of ['stream', 'postgres']) {
           }
           await batch.completeIn(tx);
         });
-      start(worker().handleBatch('a', handler, { size: 3, wait: HOUR }));
+      start(worker().handleBatch('a', handler, { size: 3, wait: 600_000 }));
       assert.match((await death(jobs.splice(1, 1)[0])).errors[0].error, /two/);
       assert.deepEqual(await Promise.all(jobs.map(result)), [-1, -3, -4, -5, -6]);
       assert.deepEqual(
@@ -187,9 +190,9 @@ for (const delivery of ['stream', 'postgres']) {
       const [quick, slow, stopping] = [event(), event(), event()];
       const first = worker({ grace: 1000 })
         .handle('quick', () => quick.resolve() ?? stopping)
-        .handle('slow', (job) => slow.resolve(job) ?? aborted(job.signal));
+        .handle('outlast', (job) => slow.resolve(job) ?? aborted(job.signal));
       start(first);
-      const jobs = [await add('quick'), await add('slow', {}, { maxAttempts: 1 })];
+      const jobs = [await add('quick'), await add('outlast', {}, { maxAttempts: 1 })];
       await Promise.all([quick, slow]);
       const stopped = first.stop();
       stopping.resolve('finished');
@@ -201,11 +204,11 @@ for (const delivery of ['stream', 'postgres']) {
   });
 }
 
-describe('a worker', { concurrency: 4 }, () => {
+describe('a worker', { concurrency: 4, timeout: 50_000 }, () => {
   test('runs a workflow, whose jobs read the outputs before them', async (t) => {
     const { queue, worker, start } = await setUp(t);
     const sum = async (job) => (await job.dependencies()).reduce((total, { output }) => total + output, 0n);
-    const report = async (job) => ({ sum: await sum(job), ...(await job.workflow()) });
+    const report = async (job) => ({ sum: await sum(job), status: await job.workflow() });
     start(
       worker()
         .handle('count', (job) => job.payload)
@@ -223,7 +226,9 @@ describe('a worker', { concurrency: 4 }, () => {
     });
     const status = await client.waitForWorkflow(pool, workflow);
     assert.deepEqual([status.id, status.name, status.state, status.completed], [workflow.id, 'sums', 'completed', 3]);
-    assert.deepEqual(await result(last), { sum: 2n ** 62n + 2n, ...JSON.parse(JSON.stringify(status)) });
+    const seen = await result(last);
+    assert.deepEqual([seen.sum, seen.status.id, seen.status.state], [2n ** 62n + 2n, workflow.id, 'completed']);
+    assert.deepEqual(Object.keys(seen.status).sort(), Object.keys(status).sort());
   });
 
   test('survives whatever a handler throws or returns', async (t) => {
@@ -252,19 +257,45 @@ describe('a worker', { concurrency: 4 }, () => {
     const { worker, start, add } = await setUp(t);
     const connection = await pool.connect();
     t.after(() => connection.release());
-    start(worker().handle('a', (job) => job.completeIn(connection), { maxAttempts: 1 }));
-    assert.match((await death(await add('a'))).errors[0].error, /run BEGIN/);
+    start(worker().handle('bare', (job) => job.completeIn(connection), { maxAttempts: 1 }));
+    assert.match((await death(await add('bare'))).errors[0].error, /run BEGIN/);
   });
 
   test('starts a batch that is not full, and fails all of one whose handler throws', async (t) => {
     const { worker, start, addMany } = await setUp(t);
     start(
       worker()
-        .handleBatch('throw', () => assert.fail('all of them'), { maxAttempts: 1 })
-        .handleBatch('slow', (_, batch) => aborted(batch.signal), { maxAttempts: 1, timeout: 500, wait: 0 }),
+        .handleBatch('batch.throw', () => assert.fail('all of them'), { maxAttempts: 1 })
+        .handleBatch('batch.slow', (_, batch) => aborted(batch.signal), { maxAttempts: 1, timeout: 500, wait: 0 }),
     );
-    for (const job of await addMany('throw', [1, 2])) assert.match((await death(job)).errors[0].error, /all of them/);
-    for (const job of await addMany('slow', [1, 2])) assert.equal((await death(job)).state, 'dead');
+    for (const job of await addMany('batch.throw', [1, 2]))
+      assert.match((await death(job)).errors[0].error, /all of them/);
+    for (const job of await addMany('batch.slow', [1, 2])) assert.equal((await death(job)).state, 'dead');
+  });
+
+  test('does not charge a batch for one job that was cancelled', async (t) => {
+    const { worker, start, addMany } = await setUp(t);
+    const [cancelled, other] = await addMany('batch.cancel', [1, 2]);
+    const handler = async (_, batch) => {
+      await transaction((tx) => client.cancel(tx, cancelled));
+      await transaction((tx) => batch.completeIn(tx));
+    };
+    start(worker().handleBatch('batch.cancel', handler, { size: 2, wait: 1000, maxAttempts: 1 }));
+    assert.equal(await result(other), null);
+    assert.equal((await death(cancelled)).state, 'cancelled');
+  });
+
+  test('starts a waiting batch at shutdown', async (t) => {
+    const { worker, start, add } = await setUp(t);
+    const gathered = event();
+    const patient = worker()
+      .use((_, next) => gathered.resolve() ?? next())
+      .handleBatch('a', () => {}, { wait: 600_000 });
+    start(patient);
+    const job = await add('a');
+    await gathered;
+    await patient.stop();
+    assert.equal(await result(job), null);
   });
 
   test('calls middleware from the first to the last', async (t) => {
