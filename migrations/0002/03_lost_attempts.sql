@@ -92,6 +92,9 @@ BEGIN
     ELSIF job.options IS NOT NULL THEN
         PERFORM forebay.conclude('completed', job.id, job.kind, job.options, job.attempt, job.errors);
     END IF;
+    IF forebay.is_archived(job.queue, job.options) THEN
+        PERFORM forebay.archive(job, 'completed', job.attempt, job.errors);
+    END IF;
     PERFORM forebay.commit_durably();
     -- The job is locked until the commit, so a worker that is cut off now would hold it for hours.
     IF current_setting('idle_in_transaction_session_timeout') = '0' THEN

@@ -91,7 +91,8 @@ BEGIN
         WHERE id = ANY (ARRAY(SELECT id FROM judged WHERE fate = 'scheduled' AND options ? 'workflow')) AND output IS NOT NULL
     )
     SELECT n, CASE WHEN fate = 'scheduled' OR options IS NULL THEN fate
-                   ELSE forebay.conclude(fate, id, kind, options, charged, history) END
+                   WHEN fate = 'dead' THEN forebay.conclude(fate, id, kind, options, charged, history)
+                   ELSE forebay.conclude(forebay.archive(judged, fate, charged, history), id, kind, options, charged, history) END
     FROM judged
     UNION ALL
     SELECT n, 'locked' FROM asked WHERE NOT ours AND EXISTS (
@@ -116,10 +117,11 @@ BEGIN
         IF job.options ? 'unique_key' THEN
             CONTINUE WHEN (forebay.claim_key(job.id, job.kind, job.options)).holder <> job.id;
         END IF;
-        DELETE FROM forebay.dead_jobs WHERE id = job.id;
         job.options := nullif(job.options - 'expires_at', '{}');
         INSERT INTO forebay.staged_jobs (:job_columns, tenant, errors, laned) OVERRIDING SYSTEM VALUE
         SELECT :job_columns, coalesce(tenant, ''), errors, forebay.has_lane(priority, tenant) FROM (SELECT job.*) AS dead;
+        -- This comes second, so that the table's trigger does not take it for the job's end.
+        DELETE FROM forebay.dead_jobs WHERE id = job.id;
         IF job.options ? 'workflow' THEN
             members[cardinality(members) + 1] := job.id;
         END IF;

@@ -107,25 +107,6 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE OR REPLACE VIEW forebay.jobs AS
-SELECT id, queue, kind, state, attempt, forebay.allowed_attempts(kind, max_attempts, options) AS max_attempts,
-       payload, headers, run_at, enqueued_at, errors -> -1 ->> 'error' AS last_error, coalesce(errors, '[]') AS errors,
-       priority, nullif(tenant, '') AS tenant, order_key, options ->> 'unique_key' AS unique_key,
-       forebay.deadline(options) AS expires_at
-FROM (
-    TABLE forebay.job_rows
-    UNION ALL
-    SELECT id, queue, kind, NULL, NULL, NULL, max_attempts, priority, tenant, order_key, NULL, attempt,
-           errors, enqueued_at, state
-    FROM forebay.records WHERE state IS NOT NULL
-    UNION ALL
-    -- Someone deleted its row.
-    SELECT id, queue, kind, NULL, NULL, NULL, max_attempts, priority, tenant, order_key, NULL, 0,
-           NULL, enqueued_at, 'cancelled'
-    FROM forebay.records AS record WHERE state IS NULL
-        AND NOT EXISTS (SELECT FROM forebay.job_rows WHERE id = record.id AND options IS NOT NULL)
-) AS every_job;
-
 CREATE OR REPLACE VIEW forebay.tracked_jobs AS
 SELECT record.id, record.queue, record.kind, coalesce(record.state, job.state, 'cancelled') AS state,
        coalesce(record.attempt, job.attempt, 0) AS attempt, record.progress,

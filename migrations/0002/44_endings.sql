@@ -31,53 +31,86 @@ BEGIN
     RETURN fate;
 END $$;
 
--- Internal: records that these members have completed, for `settle`.
-CREATE FUNCTION forebay.complete_members(ids bigint[]) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+-- Internal: completes the in-flight rows in runs of seqs, with all that their options ask for. Those of
+-- the queues `with_history` enter the history. Unless the caller `holds_rows`, locked rows stay, and so
+-- do those whose entry may have been withdrawn. `has_claims` says that a key or a record has changed.
+CREATE FUNCTION forebay.complete_runs(
+    firsts bigint[], lasts bigint[], with_history text[], is_hand_off boolean, holds_rows boolean,
+    OUT jobs bigint, OUT members bigint[], OUT has_claims boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    ended timestamptz := clock_timestamp();
 BEGIN
-    -- The leader's own events do not notify it.
-    PERFORM forebay.require_enqueuer(), forebay.mark_members(ids, 'completed'), forebay.ring('workflows');
+    WITH gone AS (
+        DELETE FROM forebay.in_flight_jobs AS job USING unnest(firsts, lasts) AS run (first, last)
+        WHERE job.seq BETWEEN run.first AND run.last AND CASE
+            WHEN holds_rows THEN true WHEN recall_at <= now() THEN false WHEN job.xmax = 0 THEN true
+            ELSE EXISTS (SELECT FROM forebay.in_flight_jobs WHERE ctid = job.ctid FOR UPDATE SKIP LOCKED) END
+        RETURNING id, enqueued_at, run_at, attempt, max_attempts, priority, payload_bytes, options, queue, kind, tenant,
+            order_key, errors, headers,
+            CASE WHEN with_history <> '{}' OR options ? 'track_for' THEN forebay.kept_payload(payload, options) END AS payload
+    ), archived AS (
+        INSERT INTO forebay.history_entries (id, enqueued_at, run_at, ended_at, attempt, max_attempts, priority, payload_bytes,
+            is_completed, handed_off, queue, kind, tenant, order_key, payload, headers, options, errors)
+        SELECT id, enqueued_at, run_at, ended, attempt - is_hand_off::integer, max_attempts, priority, payload_bytes,
+            true, is_hand_off, queue, kind, tenant, order_key, payload, headers, options, errors
+        FROM gone WHERE with_history <> '{}' AND queue = ANY (with_history)
+    ), tracked AS (
+        UPDATE forebay.records AS stored SET state = 'completed', attempt = gone.attempt, errors = gone.errors,
+            payload = gone.payload, ended_at = ended, review_at = ended + make_interval(secs => (options -> 'track_for')::float8)
+        -- With `=`, a plan that was made while the table was small would read all of it.
+        FROM gone WHERE options ? 'track_for' AND stored.id BETWEEN gone.id AND gone.id
+    )
+    SELECT count(*), array_agg(id) FILTER (WHERE options ? 'workflow'),
+           (bool_or(options ? 'track_for') IS TRUE)::integer + (
+               -- Keys are locked in a fixed order, so that two callers cannot deadlock.
+               SELECT count(forebay.conclude('completed', id, kind, options - 'workflow' - 'track_for', NULL, NULL)) FROM (
+                   SELECT id, kind, options FROM gone WHERE options ? 'unique_key' ORDER BY kind, options ->> 'unique_key' OFFSET 0
+               ) AS keyed) > 0
+    INTO jobs, members, has_claims FROM gone;
 END $$;
 
 -- Internal: completes the in-flight rows in runs of seqs, and returns how many. `ends` has the place
 -- of each queue's last run. Locked rows stay, and so do those whose entry may have been withdrawn.
 -- Safe to repeat. It relies on the planner settings of the leader's session.
 CREATE OR REPLACE FUNCTION forebay.settle(queues text[], ends integer[], firsts bigint[], lasts bigint[]) RETURNS bigint
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    with_history text[] := ARRAY(SELECT queue FROM forebay.queue_overrides WHERE queue = ANY (queues) AND keep_history IS NOT NULL);
+    own_history text[];
     run_firsts bigint[];
     run_lasts bigint[];
-    plain bigint;
-    others bigint;
+    settled bigint;
+    others record;
     counts bigint[] := '{}';
     is_plain boolean := true;
     members bigint[];
 BEGIN
+    PERFORM forebay.require_enqueuer();
     FOR place IN 1 .. cardinality(queues) LOOP
         run_firsts := firsts[coalesce(ends[place - 1], 0) + 1 : ends[place]];
         run_lasts := lasts[coalesce(ends[place - 1], 0) + 1 : ends[place]];
-        -- RETURNING would double its cost, and so would locking rows that nobody else has touched.
-        DELETE FROM forebay.in_flight_jobs AS job USING unnest(run_firsts, run_lasts) AS run (first, last)
-        WHERE job.seq BETWEEN run.first AND run.last AND job.xmax = 0 AND options IS NULL AND recall_at IS NULL;
-        GET DIAGNOSTICS plain = ROW_COUNT;
-        others := 0;
-        IF plain < (SELECT sum(last - first + 1) FROM unnest(run_firsts, run_lasts) AS run (first, last)) THEN
-            WITH gone AS (
-                DELETE FROM forebay.in_flight_jobs AS job USING unnest(run_firsts, run_lasts) AS run (first, last)
-                WHERE job.seq BETWEEN run.first AND run.last AND (recall_at <= now()) IS NOT TRUE
-                  AND CASE WHEN job.xmax = 0 THEN true ELSE EXISTS (
-                      SELECT FROM forebay.in_flight_jobs WHERE ctid = job.ctid FOR UPDATE SKIP LOCKED) END
-                RETURNING id, options ? 'workflow' AS is_member, CASE WHEN options ?| '{unique_key,track_for}'
-                    THEN forebay.conclude('completed', id, kind, options - 'workflow', attempt, errors) END AS fate
-            )
-            SELECT count(*), is_plain AND count(fate) = 0, members || array_agg(id) FILTER (WHERE is_member)
-            INTO others, is_plain, members FROM gone;
+        own_history := CASE WHEN queues[place] = ANY (with_history) THEN queues[place:place] ELSE '{}' END;
+        settled := 0;
+        IF own_history = '{}' THEN
+            -- RETURNING would double its cost, and so would locking rows that nobody else has touched.
+            DELETE FROM forebay.in_flight_jobs AS job USING unnest(run_firsts, run_lasts) AS run (first, last)
+            WHERE job.seq BETWEEN run.first AND run.last AND job.xmax = 0 AND options IS NULL AND recall_at IS NULL;
+            GET DIAGNOSTICS settled = ROW_COUNT;
         END IF;
-        counts := counts || plain + others;
+        IF settled < (SELECT sum(last - first + 1) FROM unnest(run_firsts, run_lasts) AS run (first, last)) THEN
+            others := forebay.complete_runs(run_firsts, run_lasts, own_history, holds_rows => false, is_hand_off =>
+                EXISTS (SELECT FROM forebay.streams WHERE queue = ANY (own_history) AND delivery IN ('list', 'sidekiq')));
+            settled := settled + others.jobs;
+            members := members || others.members;
+            is_plain := is_plain AND NOT others.has_claims;
+        END IF;
+        counts := counts || settled;
     END LOOP;
     INSERT INTO forebay.completions SELECT * FROM unnest(queues, counts) AS own (queue, jobs) WHERE jobs > 0;
     IF members IS NOT NULL THEN
-        PERFORM forebay.complete_members(members);
+        -- The leader's own events do not notify it.
+        PERFORM forebay.mark_members(members, 'completed'), forebay.ring('workflows');
     END IF;
     -- No need to wait for the disk: rows that a crash brings back are settled or sent again.
     IF is_plain THEN

@@ -13,26 +13,27 @@ BEGIN
     WITH blocked AS (
         DELETE FROM forebay.blocked_jobs
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM forebay.blocked_jobs WHERE id = ANY (ids) FOR UPDATE SKIP LOCKED))
-        RETURNING id, kind, options, attempt, errors, true AS is_removed
+        RETURNING :job_columns, tenant, run_at, attempt, errors, true AS is_removed
     ), staged AS (
         DELETE FROM forebay.staged_jobs
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM forebay.staged_jobs WHERE id = ANY (ids) FOR UPDATE SKIP LOCKED))
-        RETURNING id, kind, options, attempt, errors, true
+        RETURNING :job_columns, tenant, run_at, attempt, errors, true
     ), scheduled AS (
         DELETE FROM forebay.scheduled_jobs
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM forebay.scheduled_jobs WHERE id = ANY (ids) FOR UPDATE SKIP LOCKED))
-        RETURNING id, kind, options, attempt, errors, true
+        RETURNING :job_columns, tenant, run_at, attempt, errors, true
     ), in_flight AS (
         UPDATE forebay.in_flight_jobs SET cancelled = true, recall_at = '-infinity'
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM forebay.in_flight_jobs
                                 WHERE id = ANY (ids) AND options IS NOT NULL AND NOT cancelled FOR UPDATE SKIP LOCKED))
-        RETURNING id, kind, options - 'track_for', attempt, errors, false
+        RETURNING :columns_but_options, options - 'track_for', tenant, run_at, attempt, errors, false
     ), requested AS (
         INSERT INTO forebay.cancellations SELECT id FROM in_flight ON CONFLICT DO NOTHING
     )
     SELECT array_agg(id) FILTER (WHERE is_removed) INTO removed FROM (
         SELECT id, is_removed, CASE WHEN options ?| '{unique_key,track_for}'
-            THEN forebay.conclude('cancelled', id, kind, options - 'workflow', attempt, errors) END
+            THEN forebay.conclude('cancelled', id, kind, options - 'workflow', attempt, errors) END,
+            CASE WHEN is_removed AND forebay.is_archived(queue, options) THEN forebay.archive(job, 'cancelled', attempt, errors) END
         FROM (TABLE blocked UNION ALL TABLE staged UNION ALL TABLE scheduled UNION ALL TABLE in_flight) AS job
     ) AS concluded;
     PERFORM forebay.mark_members(removed, 'cancelled');

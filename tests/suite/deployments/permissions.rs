@@ -361,7 +361,8 @@ async fn a_workflow_needs_only_the_grants_on_its_own_page() {
     let mut worker = secured.connect("worker").await;
     for call in [
         "cancel_workflow(1)",
-        "complete_members('{1}')",
+        "settle('{}', '{}', '{}', '{}')",
+        "record_backlogs('{}', true)",
         "prune_workflows(1)",
         "mark_members('{1}', 'completed')",
     ] {

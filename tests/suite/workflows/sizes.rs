@@ -138,7 +138,7 @@ async fn an_ending_reads_the_same_few_rows_however_large_its_workflow() {
         for &member in members.iter().rev().take(3) {
             let before = run(&format!("BEGIN; {rows_read}")).await.unwrap();
             run(&format!(
-                "SELECT forebay.complete_members('{{{}}}'); {advance}",
+                "SELECT forebay.mark_members('{{{}}}', 'completed'); {advance}",
                 created.job(member).id()
             ))
             .await;

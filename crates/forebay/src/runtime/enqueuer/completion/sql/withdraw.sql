@@ -20,5 +20,6 @@ WITH taken AS (
     FROM taken WHERE fate IS NULL
 )
 SELECT priority, tenant, bool_or(fate IS NULL) AS is_back,
-       count(CASE WHEN fate IS NOT NULL THEN forebay.conclude(fate, id, kind, options, attempt - 1, errors) END)
+       count(CASE WHEN fate IS NOT NULL THEN forebay.conclude(fate, id, kind, options, attempt - 1, errors) END),
+       count(CASE WHEN cancelled THEN forebay.archive_withdrawn(taken) END)
 FROM taken GROUP BY priority, tenant
