@@ -1,11 +1,11 @@
 -- Topics: publishing an event stages one job for each subscription that matches it.
 --
--- No subscription can make publishing fail, since a producer does not know its consumers. So the limits
--- of events and subscriptions add up to less than a job's, and a job that its queue cannot take is staged
--- all the same. The leader then buries it, with the reason.
+-- Publishing refuses no event on account of a subscription, since a producer does not know its consumers.
+-- So the limits of events and subscriptions add up to less than a job's, and a job that its queue cannot
+-- take is staged all the same. The leader then buries it, with the reason.
 
--- Internal: the paths to a filter's scalars, as the text of a JSON array. It leaves out whatever is inside
--- an array, and all but the first few, so that it fits in an index.
+-- Internal: the paths to the fields that a payload must have exactly as this filter has them, as the text
+-- of a JSON array. It keeps only a few short ones, so that it fits in an index.
 CREATE FUNCTION forebay.filter_paths(filter jsonb) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     WITH RECURSIVE node (path, value) AS (
         SELECT '[]'::jsonb, filter
@@ -14,16 +14,18 @@ CREATE FUNCTION forebay.filter_paths(filter jsonb) RETURNS text LANGUAGE sql IMM
         FROM node, jsonb_each(CASE jsonb_typeof(node.value) WHEN 'object' THEN node.value END) AS member
     )
     SELECT coalesce(jsonb_agg(path), '[]')::text FROM (
-        SELECT path FROM node WHERE jsonb_typeof(value) NOT IN ('object', 'array') AND octet_length(path::text) <= 256
+        SELECT path FROM node
+        WHERE path <> '[]' AND jsonb_typeof(value) NOT IN ('object', 'array') AND octet_length(path::text) <= 256
         ORDER BY path LIMIT 8
     ) AS scalar
 $$;
 
 -- Internal: a hash of a document's values at these paths. A payload that contains a filter has the filter's.
-CREATE FUNCTION forebay.hash_at_paths(document jsonb, paths text) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
-    SELECT jsonb_hash_extended(coalesce(jsonb_agg(document #> ARRAY(SELECT jsonb_array_elements_text(path))), '[]'), 0)
-    FROM jsonb_array_elements(paths::jsonb) AS path
-$$;
+CREATE FUNCTION forebay.hash_at_paths(document jsonb, paths text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN jsonb_hash_extended(to_jsonb(ARRAY(
+        SELECT document #> ARRAY(SELECT jsonb_array_elements_text(path)) FROM jsonb_array_elements(paths::jsonb) AS path)), 0);
+END $$;
 
 CREATE TABLE forebay.subscription_entries (
     name text COLLATE "C" PRIMARY KEY,

@@ -215,6 +215,10 @@ test("markup is shown as text on every page, and no page is wider than a phone",
   await stage.run(["cron", "set", "nightly", "@daily", "report"]);
   // The enqueuer clears the error when it tries again, which it does within two minutes.
   await stage.sql("UPDATE forebay.cron_entries SET error = $1, due_at = now() + '110s'", [MARKUP]);
+  await stage.sql(
+    "SELECT forebay.subscribe('odd', 'odd', filter => to_jsonb($1::text), tenant => $1, headers => jsonb_build_object($1, 1))",
+    [MARKUP],
+  );
   const held = await stage.run(["enqueue", "slow", "--queue", "held"]);
   const host = "<img/src=x><b>bold</b>";
   const worker = stage.spawn(["work", "--queue", "held", "--grace", "0s", "--", "sleep", "600"], {
@@ -240,6 +244,7 @@ test("markup is shown as text on every page, and no page is wider than a phone",
     [`jobs?tenant=${inAddress}`, "<b>bold</b>", 4],
     [`job?id=${id}`, "<b>bold</b>", 7],
     ["schedules", "<b>bold</b>", 1],
+    ["subscriptions", "<b>bold</b>", 3],
     ["dead?queue=odd", "<b>bold</b>", 3],
   ]) {
     await page.goto("about:blank");
@@ -279,6 +284,35 @@ test("a workflow is drawn with the job that holds it up, and goes on once that i
   await page.locator(".step.callback.completed").waitFor();
   assert.equal(await page.locator(".holds").count(), 0);
   await end(worker);
+});
+
+test("subscriptions are listed a page at a time, and each leads to its jobs", async (t) => {
+  await stage.sql("SELECT forebay.unsubscribe(name) FROM forebay.subscriptions");
+  const page = await open(t, stage.url);
+  await page.getByRole("navigation").getByRole("link", { name: "Subscriptions" }).click();
+  await see(page, "There are no subscriptions.");
+
+  await stage.sql(`SELECT
+    forebay.subscribe('receipt', 'order.placed', 'receipts', 'email.receipt', delay => '90 min', headers => '{"token": "hush"}'),
+    forebay.subscribe('index', 'order.*', 'search', filter => '{"shop": 9007199254740993}', max_attempts => 3)`);
+  const cells = (name) => row(page, name).getByRole("cell").allInnerTexts();
+  await see(page, "email.receipt");
+  assert.deepEqual(await cells("receipt"), [
+    ...["receipt", "order.placed", "", "email.receipt", "receipts"],
+    "delay 1h 30m\nheaders token",
+  ]);
+  assert.deepEqual(await cells("index"), [
+    ...["index", "order.*", '{"shop": 9007199254740993}', "each event's topic", "search"],
+    "max-attempts 3",
+  ]);
+
+  await stage.sql("SELECT forebay.subscribe('hook-' || n, 'ping') FROM generate_series(1, 99) AS n");
+  await page.getByRole("link", { name: "Next page" }).click();
+  await page.getByRole("link", { name: "First page" }).waitFor();
+  assert.deepEqual(await page.locator("tbody td:first-child").allInnerTexts(), ["receipt"]);
+  assert.equal(await stage.run(["publish", "order.placed", '{"id": 7}']), "1");
+  await page.getByRole("link", { name: "email.receipt" }).click();
+  await see(row(page, "email.receipt"), '{"id": 7}');
 });
 
 test("a token is asked for, and a read-only page offers no change", async (t) => {

@@ -21,6 +21,7 @@ mod obstacles;
 mod redis_hosts;
 mod redis_urls;
 mod tls;
+mod topics;
 mod upgrades;
 mod work;
 mod workflow;

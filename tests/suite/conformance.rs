@@ -1,6 +1,7 @@
 //! What every backend must do. Each case runs on memory, on Postgres and on streams.
 
 mod pulling;
+mod topics;
 mod workflows;
 mod working;
 

@@ -17,8 +17,8 @@ use super::Site;
 
 const TOKEN: &str = "correct-horse-battery";
 const PAUSE: &str = r#"{"queue": "mail", "paused": true}"#;
-const READS: [&str; 7] =
-    ["snapshot", "history", "jobs", "jobs/1", "dead", "dead/groups", "schedules"];
+const READS: [&str; 8] =
+    ["snapshot", "history", "jobs", "jobs/1", "dead", "dead/groups", "schedules", "subscriptions"];
 const CHANGES: [&str; 6] = [
     "pause",
     "cancel",

@@ -6,12 +6,13 @@ use forebay::{Backoff, Context, Failure, Job, NewJob, Worker};
 use forebay_tests::puppet::{Puppet, Tally};
 use forebay_tests::rig::start_worker;
 
-use super::{Subject, job, on_every_backend};
+use super::{HOUR, Subject, job, on_every_backend};
 
 on_every_backend! {
     two_workers_run_each_job_once,
     a_long_job_keeps_its_lease_and_a_crashed_workers_job_runs_again,
     a_timeout_and_a_panic_are_failures,
+    a_debounced_twin_adds_its_options_to_those_of_the_waiting_job,
     shutdown_hands_a_job_back_uncharged,
     an_unknown_kind_waits_uncharged,
 }
@@ -52,6 +53,21 @@ async fn a_timeout_and_a_panic_are_failures(it: Subject) {
         start_worker(Worker::builder(it.backend.clone(), ()).queues(["default"]).fallback(handler));
     it.enqueue(job().timeout(Duration::from_millis(50)).backoff(SOON).max_attempts(2)).await;
     assert_eq!(it.until_dead().await, ["timed out after 50ms", "panicked: oops"]);
+}
+
+async fn a_debounced_twin_adds_its_options_to_those_of_the_waiting_job(it: Subject) {
+    let handler = async |(): (), cx: Context<()>| match cx.attempt() {
+        1 => std::future::pending().await,
+        _ => Err(format!("{:?} {} {:?}", cx.tenant(), cx.priority(), cx.header("from")).into()),
+    };
+    let _worker =
+        start_worker(Worker::builder(it.backend.clone(), ()).queues(["default"]).fallback(handler));
+    let twin = |from: &str| job().debounce("key").header("from", from).delay(HOUR);
+    let first = twin("first").timeout(HOUR).backoff(Backoff::new(HOUR)).expires_in(HOUR * 2);
+    it.enqueue(first.max_attempts(2).tenant("acme").priority(3)).await;
+    it.enqueue(twin("second").timeout(Duration::from_millis(50)).backoff(SOON)).await;
+    it.enqueue(twin("last").max_attempts(12).tenant("other").delay(Duration::ZERO)).await;
+    assert_eq!(it.until_dead().await, ["timed out after 50ms", r#"Some("acme") 3 Some("last")"#]);
 }
 
 async fn shutdown_hands_a_job_back_uncharged(it: Subject) {
