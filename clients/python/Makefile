@@ -13,9 +13,10 @@ lint: tools
 	$(VENV)/bin/ruff format --check . ../../bench/python --config pyproject.toml
 	$(VENV)/bin/mypy src hatch_build.py
 
-# They use target/debug/forebay, unless FOREBAY_BIN names another binary.
+# They use target/debug/forebay, unless FOREBAY_BIN names another binary. They mostly wait, so
+# more of them than there are cores can run at once.
 test: tools
-	$(VENV)/bin/pytest -q
+	$(VENV)/bin/pytest -q --numprocesses 3 --dist loadfile
 
 package: tools
 	@test -x "$(BIN)" || { echo "usage: make package BIN=path/to/forebay [DIST=folder]" >&2; exit 2; }

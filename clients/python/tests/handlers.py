@@ -46,6 +46,10 @@ def tidy(job):
         Path(job.payload).write_text(job.cancel_reason)
 
 
+def pid(job):
+    return os.getpid()
+
+
 def crash(job):
     if job.attempt == 1:
         os._exit(3)
@@ -76,7 +80,7 @@ def refuse_strangers(job):
 
 def create_worker(queue, **options):
     worker = forebay.Worker([queue], **options)
-    for handler in (noisy, hold, spin, tidy, crash, finish_when_told, complete):
+    for handler in (noisy, hold, spin, tidy, pid, crash, finish_when_told, complete):
         worker.handle(handler.__name__)(handler)
     worker.use(refuse_strangers)
     return worker

@@ -38,6 +38,8 @@ def tasks(servers):
         patch.setenv("FOREBAY_REDIS_URL", servers["redis_url"])
         # The commands must use Django's database, and not this one.
         patch.setenv("FOREBAY_DATABASE_URL", servers["database_url"])
+        # This puts the default back for the other tests, once Django has changed it.
+        patch.setattr("forebay._statement.project_schema", None)
         django.setup()
         from django.core.management import call_command
         from shop import tasks
@@ -69,14 +71,14 @@ def test_the_migration_is_of_the_binarys_version_and_can_be_repeated(tasks):
 def test_a_task_or_a_job_commits_only_with_its_transaction(tasks):
     with suppress(ZeroDivisionError), transaction.atomic():
         lost = tasks.add.enqueue(1, 2)
-        job = forebay.enqueue(connection, "k", schema="shop_jobs")
+        job = forebay.enqueue(connection, "k")
         assert tasks.add.get_result(lost.id).status == "READY"
         raise ZeroDivisionError
     for result_id in (lost.id, str(job.id), "nonsense", "9" * 19):
         with pytest.raises(TaskResultDoesNotExist):
             tasks.add.get_result(result_id)
     with pytest.raises(forebay.NoTransaction, match="atomic"):
-        forebay.enqueue(connection, "k", schema="shop_jobs")
+        forebay.enqueue(connection, "k")
     with pytest.raises(TypeError, match="hands out connections"):
         forebay.enqueue(connections, "k")
     with pytest.raises(NotImplementedError):
@@ -88,8 +90,8 @@ def test_the_worker_runs_tasks_and_keeps_their_results(tasks, pool, tmp_path):
     added, failed = tasks.add.enqueue(2**70, second=1), tasks.fail.enqueue("hunter" + "2")
     shouted, reconnected = asyncio.run(tasks.shout.aenqueue("hi")), tasks.lose_connection.enqueue()
     with transaction.atomic():
-        credit = forebay.enqueue(connection, "credit", track_for=60, schema="shop_jobs")
-        stray = forebay.enqueue(connection, "os.abort", max_attempts=1, schema="shop_jobs")
+        credit = forebay.enqueue(connection, "credit", track_for=60)
+        stray = forebay.enqueue(connection, "os.abort", max_attempts=1)
 
     with (
         open(tmp_path / "log", "w") as log,
@@ -110,9 +112,9 @@ def test_the_worker_runs_tasks_and_keeps_their_results(tasks, pool, tmp_path):
             lambda: not tasks.query(f"SELECT count(*) FROM pg_stat_activity WHERE pid = {backend}")
         )
 
-        options = {"timeout": PATIENCE, "schema": "shop_jobs"}
-        assert forebay.wait_for(connection, credit, **options).result() == "once"
-        assert "is not a task" in forebay.wait_for(connection, stray, **options).errors[0].message
+        assert forebay.wait_for(connection, credit, timeout=PATIENCE).result() == "once"
+        refused = forebay.wait_for(connection, stray, timeout=PATIENCE)
+        assert "is not a task" in refused.errors[0].message
 
         held = tasks.hold.enqueue(str(tmp_path / "go"))
         until(lambda: held.refresh() or held.status == "RUNNING")

@@ -123,3 +123,25 @@ def test_when_the_child_is_killed_the_worker_fails_and_the_job_is_retried(site, 
     until(lambda: all(map(is_gone, family)))
     site.start(handlers.create_worker(site.queue))
     assert site.wait(job).result() == 2
+
+
+def test_a_worker_in_a_daemon_thread_does_not_keep_its_program_from_exiting(site):
+    program = (
+        f"import handlers, threading; worker = handlers.create_worker({site.queue!r}, processes=1)\n"
+        "threading.Thread(target=worker.run, daemon=True).start(); input()"
+    )
+    worker = site.spawn([sys.executable, "-c", program], stdin=subprocess.PIPE)
+    started(site, "hold")
+    family = descendants(worker.pid)
+    worker.communicate(b"\n", timeout=PATIENCE)
+    assert worker.returncode == 0
+    until(lambda: all(map(is_gone, family)))
+
+
+def test_an_idle_process_that_dies_is_replaced_at_no_jobs_cost(site):
+    site.start(handlers.create_worker(site.queue, processes=1))
+    first = site.wait(site.enqueue("pid")).result()
+    os.kill(first, signal.SIGKILL)
+    until(lambda: is_gone(first))
+    after = site.wait(site.enqueue("pid"))
+    assert after.result() != first and after.errors == []

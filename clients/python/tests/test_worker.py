@@ -113,15 +113,15 @@ def test_a_mistake_in_one_job_harms_no_other(site):
     worker = site.worker()
     worker.handle("object")(lambda job: object())
     worker.handle("unawaited")(lambda job: asyncio.sleep(0))
-    worker.fallback(lambda job: job.kind)
-    [(unreadable,)] = site.sql(
+    worker.fallback(lambda job: job.payload or job.kind)
+    [(huge,)] = site.sql(
         "SELECT forebay.enqueue('k', '1e5000', queue => %s, track_for => '1 hour')", site.queue
     )
     untracked = site.enqueue("object", track_for=None)
     unstorable, unawaited = site.enqueue("object"), site.enqueue("unawaited", max_attempts=1)
     site.start(worker)
 
-    assert "cannot read the payload" in errors(site.wait(unreadable))[0]
+    assert site.wait(huge).result() == Decimal("1e5000")
     assert ["cannot be stored" in error for error in errors(site.wait(unstorable))] == [True]
     assert "returned a coroutine" in errors(site.wait(unawaited))[0]
     until(lambda: site.get(untracked) is None)

@@ -33,9 +33,18 @@ def _parse_fraction(text: str) -> float | Decimal:
     return number if shortest == text or Decimal(shortest) == Decimal(text) else Decimal(text)
 
 
+def _parse_integer(text: str) -> int | Decimal:
+    try:
+        return int(text)
+    except ValueError:
+        # Python refuses to read an int of over 4,300 digits, and Postgres can store one.
+        return Decimal(text)
+
+
 # It spaces its output as Postgres does, so that the two agree on a value's size.
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_convert).encode
 _decode = json.JSONDecoder(parse_float=_parse_fraction).decode
+_decode_slowly = json.JSONDecoder(parse_float=_parse_fraction, parse_int=_parse_integer).decode
 
 
 def dumps(value: object) -> str:
@@ -53,7 +62,10 @@ def dumps(value: object) -> str:
 
 def loads(text: str) -> Any:
     """Reads a value. A number with more digits than a float holds becomes a Decimal."""
-    return _decode(text)
+    try:
+        return _decode(text)
+    except ValueError:
+        return _decode_slowly(text)
 
 
 def dumps_limited(what: str, value: object, limit: int = 1 << 20) -> str:

@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 _SCHEMA = re.compile(r"(?!pg_)[a-z_][a-z0-9_]{0,47}")
 
+# The Django app sets this from the project's settings.
+project_schema: str | None = None
+
 
 @dataclass(frozen=True, slots=True)
 class Statement:
@@ -39,7 +42,7 @@ That lets one implementation serve blocking and async drivers alike.
 
 
 def schema_name(given: str | None) -> str:
-    name = given or os.environ.get("FOREBAY_SCHEMA", "").strip() or "forebay"
+    name = given or project_schema or os.environ.get("FOREBAY_SCHEMA", "").strip() or "forebay"
     if not _SCHEMA.fullmatch(name):
         raise ValueError(
             "schema must be 1 to 48 of a-z 0-9 _ and start with neither a digit nor pg_"

@@ -4,6 +4,7 @@ The processes are spawned and not forked, so that none shares a database connect
 the application. `process_main.py` is their side.
 """
 
+import atexit
 import multiprocessing
 import os
 import pickle
@@ -14,7 +15,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from forebay._job import Job, Message
@@ -27,6 +28,8 @@ from forebay.errors import WorkerError
 _CLEANUP_SECONDS = 2.0
 # How often a busy process's thread looks for cancels.
 _TICK_SECONDS = 0.05
+# How often an idle process is checked, so that a dead one is replaced before a job needs it.
+_IDLE_SECONDS = 1
 
 
 class Process:
@@ -106,6 +109,11 @@ class Process:
             self._process.join(_CLEANUP_SECONDS)
         self.kill()
 
+    def abandon(self) -> None:
+        """Makes the process kill its own group. Unlike `kill`, any thread may call this."""
+        with suppress(OSError):
+            self._lifeline.close()
+
     def kill(self) -> str:
         """Kills the process and its group, and says how the process ended."""
         if self.is_usable:
@@ -116,7 +124,7 @@ class Process:
             self._process.kill()
             self._process.join()
             self._channel.close()
-            self._lifeline.close()
+            self.abandon()
         return describe_exit(self._process.exitcode or 0)
 
 
@@ -152,6 +160,8 @@ class Processes:
             raise
 
     def start(self, finish: Finish, fail: Callable[[Exception], None]) -> None:
+        # If the worker runs in a daemon thread, multiprocessing would wait at exit for ever.
+        atexit.register(self._abandon)
         for slot in range(len(self._processes)):
             thread = threading.Thread(target=self._feed, args=(slot, finish, fail), daemon=True)
             self._threads.append(thread)
@@ -170,14 +180,26 @@ class Processes:
             thread.join()
         for process in self._processes:
             process.kill()
+        atexit.unregister(self._abandon)
+
+    def _abandon(self) -> None:
+        self.is_stopping = True
+        for process in self._processes:
+            process.abandon()
+
+    def _next_call(self) -> tuple[Route | None, Sequence[Job[Any]]] | None:
+        try:
+            return self._calls.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            return None, ()
 
     def _feed(self, slot: int, finish: Finish, fail: Callable[[Exception], None]) -> None:
-        while call := self._calls.get():
+        while call := self._next_call():
             route, jobs = call
             reason = "the handler did not start"
             outcomes = [{"type": "retry", "ref": j._fields["ref"], "error": reason} for j in jobs]
             try:
-                if not all(job.cancel_reason for job in jobs):
+                if route and not all(job.cancel_reason for job in jobs):
                     outcomes = self._live_process(slot).run(self._numbers[route], jobs)
                 # The outcome frees the slot, and the next job's timeout must not pay for a start.
                 if not self.is_stopping:
