@@ -15,13 +15,29 @@ const PEERS = {
   BullMQ: { driver: 'bullmq.mjs', onRedis: true, burn: 'concurrency=100 chunk=1000' },
 };
 
+// One worker process in each language. Forebay comes first, since the ratios are taken from it. A slow
+// contender gets fewer jobs, so that each runs for a few seconds.
+const LANGUAGES = {
+  Node: {
+    Forebay: { driver: 'forebay-node.mjs', burn: 'concurrency=1000 jobs=100000' },
+    BullMQ: { ...PEERS.BullMQ, burn: `${PEERS.BullMQ.burn} jobs=50000` },
+  },
+  Python: {
+    Forebay: { driver: 'python.mjs', burn: 'library=forebay handler=async concurrency=1000 jobs=100000' },
+    'Forebay, in threads': { driver: 'python.mjs', burn: 'library=forebay concurrency=256 jobs=50000' },
+    Celery: { driver: 'python.mjs', onRedis: true, burn: 'library=celery pool=solo prefetch=1000 jobs=5000' },
+    Dramatiq: { driver: 'python.mjs', onRedis: true, burn: 'library=dramatiq concurrency=1 prefetch=1000 jobs=15000' },
+    procrastinate: { driver: 'python.mjs', burn: 'library=procrastinate concurrency=8 jobs=2000' },
+  },
+};
+
 const median = (values) => [...values].sort((a, b) => a - b)[values.length >> 1];
 const forebay = (servers, words) => servers.json(FOREBAY, 'bench', ...words.split(' '), '--json');
 
-function peer(servers, name, mode, settings = PEERS[name][mode], driver = PEERS[name].driver) {
-  const path = `bench/peers/${driver}`;
-  const args = [mode, ...settings.split(' ')];
-  const { json } = servers.forPeer(PEERS[name].onRedis ? `${servers.redis}/1` : servers.postgres);
+function peer(servers, contender, mode) {
+  const path = `bench/peers/${contender.driver}`;
+  const args = [mode, ...contender[mode].split(' ')];
+  const { json } = servers.forPeer(contender.onRedis ? `${servers.redis}/1` : servers.postgres);
   return path.endsWith('.mjs') ? json(process.execPath, path, ...args) : json(path, ...args);
 }
 
@@ -69,7 +85,7 @@ const SECTIONS = {
       return { jobsPerSec: drain.jobs_per_second, insertPerSec: enqueue.jobs_per_second, peakRssMb: drain.worker_megabytes };
     };
     const postgresOnly = () => forebay(servers.withoutRedis, 'drain').then((run) => ({ jobsPerSec: run.jobs_per_second, peakRssMb: run.worker_megabytes }));
-    const peers = Object.keys(PEERS).map((name) => [name, () => peer(servers, name, 'burn')]);
+    const peers = Object.keys(PEERS).map((name) => [name, () => peer(servers, PEERS[name], 'burn')]);
     table('200,000 jobs', await interleave({ Forebay: ours, 'Forebay, Postgres only': postgresOnly, ...Object.fromEntries(peers) }), {
       'Drain, jobs/s': (run) => run.jobsPerSec,
       'Forebay ÷ this': (run, base) => base.jobsPerSec / run.jobsPerSec,
@@ -79,10 +95,20 @@ const SECTIONS = {
     });
   },
 
+  async languages(servers) {
+    for (const [language, contenders] of Object.entries(LANGUAGES)) {
+      const runs = Object.entries(contenders).map(([name, contender]) => [name, () => peer(servers, contender, 'burn')]);
+      table(`One ${language} process`, await interleave(Object.fromEntries(runs)), {
+        'Drain, jobs/s': (run) => run.jobsPerSec,
+        'Forebay ÷ this': (run, base) => base.jobsPerSec / run.jobsPerSec,
+      });
+    }
+  },
+
   async latency(servers) {
     const ours = (on) => () => forebay(on, 'latency').then((run) => ({ p50Ms: run.p50_ms, p99Ms: run.p99_ms }));
-    const peers = Object.keys(PEERS).filter((name) => PEERS[name].latency).map((name) => [name, () => peer(servers, name, 'latency')]);
-    const batched = () => peer(servers, 'Graphile Worker', 'latency', 'concurrency=24 pool=25 localQueue=5000 batchDelay=0');
+    const peers = Object.keys(PEERS).filter((name) => PEERS[name].latency).map((name) => [name, () => peer(servers, PEERS[name], 'latency')]);
+    const batched = () => peer(servers, { ...PEERS['Graphile Worker'], latency: 'concurrency=24 pool=25 localQueue=5000 batchDelay=0' }, 'latency');
     table('Enqueue to handler, 200 jobs/s', await interleave({ Forebay: ours(servers), 'Forebay, Postgres only': ours(servers.withoutRedis), 'Graphile Worker, batched': batched, ...Object.fromEntries(peers) }), {
       'p50, ms': (run) => run.p50Ms,
       'Forebay ÷ this': (run, base) => base.p50Ms / run.p50Ms,
@@ -105,7 +131,7 @@ const SECTIONS = {
 
   async workflows(servers) {
     const ours = each(servers, ['drain', 'workflows batch', 'workflows batch --jobs 1000000', 'workflows diamonds', 'workflows chain']);
-    const flow = () => peer(servers, 'BullMQ', 'burn', undefined, 'bullmq-flow.mjs').then((run) => ({ jobs_per_second: run.jobsPerSec, created_per_second: run.insertPerSec }));
+    const flow = () => peer(servers, { ...PEERS.BullMQ, driver: 'bullmq-flow.mjs' }, 'burn').then((run) => ({ jobs_per_second: run.jobsPerSec, created_per_second: run.insertPerSec }));
     table('`forebay bench`', await interleave({ ...ours, "BullMQ's flows": flow }), {
       'Jobs/s': (run) => run.jobs_per_second,
       '÷ plain drain': (run, base) => run.jobs_per_second / base.jobs_per_second,

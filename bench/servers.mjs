@@ -8,7 +8,7 @@ import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
 import pg from 'pg';
 
-export const FOREBAY = join(process.env.CARGO_TARGET_DIR ?? 'target', 'release/forebay');
+export const FOREBAY = process.env.FOREBAY_BIN || join(process.env.CARGO_TARGET_DIR ?? 'target', 'release/forebay');
 
 // No setting of the caller's may lead a run to some other server.
 const cleanEnv = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(FOREBAY_(?!.*_BIN$)|PG)/.test(name)));
@@ -50,7 +50,7 @@ export async function startServers() {
     postgres, redis, env, pid,
     json: json(env),
     // The URL holds a password, and any user can read a process's arguments.
-    forPeer: (url) => ({ json: json({ ...env, PEER_URL: url }) }),
+    forPeer: (url) => ({ json: json({ ...env, PEER_URL: url, FOREBAY_BIN: FOREBAY, FOREBAY_LOG_LEVEL: 'error' }) }),
     withoutRedis: { json: json({ ...env, FOREBAY_REDIS_URL: '', REDIS_URL: '', FOREBAY_DELIVERY: 'postgres' }) },
     stop: () => stop().then(() => rmSync(dir, { recursive: true })),
   };

@@ -65,7 +65,7 @@ process.on('exit', () => {
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
 
 export function launch(peer, role, o) {
-  const [cmd, ...args] = peer.command?.(o) ?? [process.execPath, process.argv[1]];
+  const [cmd, ...args] = peer.command?.(o, role) ?? [process.execPath, process.argv[1]];
   const child = spawn(cmd, [...args, role, JSON.stringify({ ...o, url: undefined })], { stdio: ['ignore', 'pipe', 'inherit'], detached: true });
   children.add(child);
   const state = { handled: 0, latencies: [], child };

@@ -127,17 +127,13 @@ function translate(error: Handle): unknown {
   return error;
 }
 
-/** Refuses a pool, on which a statement would commit by itself although the caller's transaction rolls back. */
+/** Refuses what would commit a statement by itself, although the caller's transaction rolls back. */
 export function requireTransaction(db: Transaction): void {
   const { isPool, remedy } = libraryOf(db);
   if (isPool(db)) throw new InvalidError(`a pool would run this outside your transaction; pass ${remedy}`);
-}
-
-/** Also refuses a connection that is known to be between transactions. Only pg says so. */
-export function requireOpenTransaction(db: Transaction): void {
-  requireTransaction(db);
+  // Only pg says whether a connection is idle.
   if (has(db, 'getTransactionStatus') && (db as Handle).getTransactionStatus() === 'I') {
-    throw new InvalidError('this connection is in no transaction; run BEGIN before your writes');
+    throw new InvalidError('this connection is in no transaction; run BEGIN first, and await it');
   }
 }
 

@@ -1,4 +1,4 @@
-import { query, requireOpenTransaction, type Transaction } from './adapters.js';
+import { query, requireTransaction, type Transaction } from './adapters.js';
 import { InvalidError } from './errors.js';
 import { type AbortReason, JobAbortedError } from './failures.js';
 import { parse, stringify } from './json.js';
@@ -126,7 +126,7 @@ export class Attempt implements Job {
     if (!attempts[0]) return;
     // Set before anything can fail, so that a handler which swallows the error does not pass for a success.
     for (const attempt of attempts) attempt.#isCompleting = true;
-    requireOpenTransaction(tx);
+    requireTransaction(tx);
     const parameter = JSON.stringify({
       ids: attempts.map((attempt) => attempt.id),
       entries: attempts.map((attempt) => attempt.#message.entry_id),

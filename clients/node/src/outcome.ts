@@ -29,9 +29,13 @@ function describe(thrown: unknown): string {
 
 export function success(attempt: Attempt, output: unknown): Outcome {
   const { ref } = attempt;
-  return attempt.isCompleting
-    ? { type: 'committed', ref }
-    : { type: 'done', ref, output: attempt.encodeOutput(output) };
+  if (attempt.isCompleting) return { type: 'committed', ref };
+  try {
+    return { type: 'done', ref, output: attempt.encodeOutput(output) };
+  } catch (cause) {
+    // A retry would repeat work that succeeded, only to return the same thing.
+    throw new PermanentError('the handler succeeded, but its output cannot be stored', { cause });
+  }
 }
 
 export function failure({ ref }: Attempt, thrown: unknown): Outcome {

@@ -241,7 +241,7 @@ describe('a worker', { concurrency: 4, timeout: 50_000 }, () => {
     start(
       worker()
         .handle('throw', (job) => Promise.reject(thrown[job.payload]), policy)
-        .handle('return', (job) => returned[job.payload], policy),
+        .handle('return', (job) => returned[job.payload]),
     );
     for (const job of await Promise.all(thrown.map((_, n) => add('throw', n))))
       assert.equal((await death(job)).state, 'dead');
@@ -253,10 +253,11 @@ describe('a worker', { concurrency: 4, timeout: 50_000 }, () => {
     await until(async () => (await rows('SELECT FROM "order".completed_counts WHERE queue = $1', queue)).length);
   });
 
-  test('refuses to complete a job on a connection that is in no transaction', async (t) => {
+  test('refuses a connection that is in no transaction', async (t) => {
     const { worker, start, add } = await setUp(t);
     const connection = await pool.connect();
     t.after(() => connection.release());
+    await assert.rejects(client.enqueue(connection, 'a'), /run BEGIN/);
     start(worker().handle('bare', (job) => job.completeIn(connection), { maxAttempts: 1 }));
     assert.match((await death(await add('bare'))).errors[0].error, /run BEGIN/);
   });
