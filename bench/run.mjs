@@ -19,15 +19,15 @@ const PEERS = {
 // contender gets fewer jobs, so that each runs for a few seconds.
 const LANGUAGES = {
   Node: {
-    Forebay: { driver: 'forebay-node.mjs', burn: 'concurrency=1000 jobs=100000' },
-    BullMQ: { ...PEERS.BullMQ, burn: `${PEERS.BullMQ.burn} jobs=50000` },
+    Forebay: { driver: 'forebay-node.mjs', burn: 'concurrency=1000' },
+    BullMQ: { ...PEERS.BullMQ, burn: `${PEERS.BullMQ.burn} jobs=100000` },
   },
   Python: {
-    Forebay: { driver: 'python.mjs', burn: 'library=forebay handler=async concurrency=1000 jobs=100000' },
-    'Forebay, in threads': { driver: 'python.mjs', burn: 'library=forebay concurrency=256 jobs=50000' },
-    Celery: { driver: 'python.mjs', onRedis: true, burn: 'library=celery pool=solo prefetch=1000 jobs=5000' },
-    Dramatiq: { driver: 'python.mjs', onRedis: true, burn: 'library=dramatiq concurrency=1 prefetch=1000 jobs=15000' },
-    procrastinate: { driver: 'python.mjs', burn: 'library=procrastinate concurrency=8 jobs=2000' },
+    Forebay: { driver: 'python.mjs', burn: 'library=forebay concurrency=256 jobs=150000' },
+    'Forebay, async handlers': { driver: 'python.mjs', burn: 'library=forebay handler=async concurrency=256 jobs=150000' },
+    Celery: { driver: 'python.mjs', onRedis: true, burn: 'library=celery pool=solo prefetch=1000 jobs=10000' },
+    Dramatiq: { driver: 'python.mjs', onRedis: true, burn: 'library=dramatiq concurrency=1 prefetch=1000 jobs=25000' },
+    procrastinate: { driver: 'python.mjs', burn: 'library=procrastinate concurrency=8 pool=8 jobs=3000' },
   },
 };
 

@@ -11,7 +11,7 @@ export class RetryError extends Error {
   override name = 'RetryError';
   readonly delay: number;
 
-  constructor(message: string, options: ErrorOptions & { delay: number }) {
+  constructor(message: string, options: { delay: number; cause?: unknown }) {
     super(message, options);
     this.delay = milliseconds('delay', options?.delay);
   }
