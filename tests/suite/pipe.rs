@@ -8,6 +8,7 @@ use std::fs::File;
 use std::process::{ExitStatus, Stdio};
 
 use forebay_tests::process::forebay_bin;
+use forebay_tests::puppet::Puppet;
 use forebay_tests::rig::{Rig, Running};
 use forebay_tests::wait::in_time;
 use serde_json::{Value, json};
@@ -19,6 +20,17 @@ async fn running_rig() -> (Rig, Running) {
     let rig = Rig::new().await;
     let (enqueuer, _) = rig.enqueuer();
     (rig, enqueuer)
+}
+
+/// Waits until a lease of one second would have been reclaimed, had nobody renewed it. The sign is
+/// the loss of a longer one, which a worker takes now and then crashes with.
+pub(crate) async fn outlast_a_short_lease(rig: &Rig) {
+    rig.execute("SELECT forebay.set_queue('other', lease => '2 s')").await;
+    let mut doomed = Puppet::start_with(rig.backend(), |worker| worker.queues(["other"]));
+    let witness = rig.enqueue("queue => 'other', max_attempts => 1").await;
+    doomed.next().await;
+    drop(doomed);
+    rig.until_state(witness, "dead").await;
 }
 
 fn hello() -> Value {

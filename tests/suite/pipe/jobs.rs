@@ -5,7 +5,7 @@ use forebay_tests::rig::Rig;
 use forebay_tests::wait::eventually;
 use serde_json::{Value, json};
 
-use super::{Pipe, running_rig};
+use super::{Pipe, outlast_a_short_lease, running_rig};
 
 /// Neither number fits a double.
 const EXACT: &str = r#"{"n": 123456789012345678901234567890, "x": 0.10000000000000000001}"#;
@@ -235,14 +235,7 @@ async fn an_application_that_stops_reading_keeps_its_leases() {
     // Each of these fills the pipe many times over.
     let largest = "SELECT forebay.enqueue('test', to_jsonb(repeat('\"', 524287)))";
     rig.execute(&format!("{largest} FROM generate_series(1, 3)")).await;
-
-    // A job that is taken later, by a worker that then crashes, shows that leases have had time to expire.
-    let mut doomed = Puppet::start_with(rig.backend(), |worker| worker.queues(["other"]));
-    rig.execute("SELECT forebay.set_queue('other', lease => '2 s')").await;
-    let witness = rig.enqueue("queue => 'other', max_attempts => 1").await;
-    doomed.next().await;
-    drop(doomed);
-    rig.until_state(witness, "dead").await;
+    outlast_a_short_lease(&rig).await;
 
     for _ in 0..3 {
         let job = pipe.expect("job").await;

@@ -8,6 +8,7 @@ use forebay_tests::wait::eventually;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
 
 use super::{Pipe, hello, running_rig};
 
@@ -63,8 +64,6 @@ async fn a_stuck_handler_does_not_hold_up_shutdown() {
 
 #[tokio::test]
 async fn a_closed_pipe_loses_the_attempts_that_have_no_whole_outcome() {
-    use tokio::io::AsyncWriteExt;
-
     let (rig, _enqueuer) = running_rig().await;
     let mut pipe = Pipe::start(&rig, "").await;
     let answered = rig.enqueue("track_for => '1 h'").await;

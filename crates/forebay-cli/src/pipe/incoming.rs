@@ -8,8 +8,10 @@ use forebay::{Backoff, KindPolicy};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
-use super::VERSION;
 use crate::exit::usage;
+
+/// The version of the protocol.
+pub(super) const VERSION: u64 = 1;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the application broke the pipe protocol: {0}")]

@@ -24,7 +24,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use self::application::Application;
-use self::incoming::{Hello, Outcome};
+use self::incoming::{Hello, Outcome, VERSION};
 use self::input::Input;
 use self::outgoing::Message;
 use self::output::Output;
@@ -33,7 +33,6 @@ use self::parent::Parent;
 use crate::exit::usage;
 use crate::signals;
 
-const VERSION: u64 = 1;
 /// How long the application gets to read the last lines before this process exits.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
