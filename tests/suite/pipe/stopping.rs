@@ -25,7 +25,7 @@ async fn stop_lets_jobs_finish_and_hands_back_the_rest() {
     let mut pipe = Pipe::start(&rig, "--grace 2s").await;
     let (quick, slow) = (rig.enqueue("track_for => '1 h'").await, rig.enqueue("").await);
     let mut jobs = [pipe.expect("job").await, pipe.expect("job").await];
-    jobs.sort_by_key(|job| job["id"] != quick.to_string());
+    jobs.sort_by_key(|job| job["tracked"].is_null());
 
     pipe.send(json!({"type": "stop"})).await;
     pipe.expect("stopping").await;
