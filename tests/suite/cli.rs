@@ -12,6 +12,7 @@ mod enqueuer;
 mod files;
 mod finding;
 mod flow;
+mod history;
 mod job;
 mod kinds;
 mod locked_down;

@@ -110,3 +110,20 @@ async fn version_1_is_migrated_whole_and_its_jobs_run() {
     );
     assert!(puppet.try_next().is_none());
 }
+
+#[tokio::test]
+async fn the_dead_jobs_of_version_1_are_grouped_anew() {
+    let redis = private_redis(&[]);
+    let rig = restore(&redis.url()).await;
+    rig.execute(
+        "INSERT INTO forebay.dead_jobs (id, queue, kind, payload, run_at, max_attempts, priority, attempt, errors, enqueued_at, payload_bytes)
+         SELECT 1000 + n, 'q', 'call', '1', now(), 1, 0, 1,
+                forebay.add_error(NULL, 1, format('HTTP %s for %s', CASE WHEN n <= 3 THEN 503 ELSE 404 END, n)), now(), 1
+         FROM generate_series(1, 5) AS n",
+    )
+    .await;
+    let sizes = "SELECT ARRAY(SELECT count(*) FROM forebay.dead_jobs WHERE kind = 'call' GROUP BY error_group ORDER BY 1)";
+    assert_eq!(rig.value::<Vec<i64>>(sizes).await, [5]);
+    rig.client.migrate(&mut rig.pool.acquire().await.unwrap()).await.unwrap();
+    assert_eq!(rig.value::<Vec<i64>>(sizes).await, [2, 3]);
+}

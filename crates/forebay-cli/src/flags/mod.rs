@@ -10,7 +10,7 @@ mod time;
 pub(crate) use job_options::{Routing, Timing, Uniqueness};
 pub(crate) use payload::Payload;
 pub(crate) use policy::Policy;
-pub(crate) use search::{CommonFilter, Counting, Pages};
+pub(crate) use search::{CommonFilter, Counting, JobFlags, Pages};
 pub(crate) use template::Template;
 pub(crate) use time::since_epoch;
 

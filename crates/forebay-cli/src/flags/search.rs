@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use forebay::{Paging, Precision};
+use forebay::{JobFilter, Paging, Precision};
+use jiff::Timestamp;
 
 use crate::output;
 
@@ -21,6 +22,49 @@ pub(crate) struct CommonFilter {
     /// Only jobs whose payload contains this JSON object, such as '{"user_id": 7}', or this text
     #[arg(long, value_name = "JSON|TEXT", allow_negative_numbers = true)]
     pub(crate) payload: Option<String>,
+}
+
+/// The filters of `job list`, which the commands that change many jobs take too.
+#[derive(clap::Args)]
+pub(crate) struct JobFlags {
+    #[command(flatten)]
+    common: CommonFilter,
+    /// Only jobs in this state; completed and cancelled ones are kept only by tracking or history
+    #[arg(long, value_parser = JobFilter::STATES)]
+    state: Option<String>,
+    /// Only jobs whose last error has this text, in either case
+    #[arg(long, value_name = "TEXT")]
+    error: Option<String>,
+    /// Only jobs that ended, or else were enqueued, from this time on: 2h for two hours ago, or 2030-01-31T09:00Z
+    #[arg(long, value_name = "TIME", value_parser = unix_time)]
+    since: Option<f64>,
+    /// Only jobs that ended, or else were enqueued, before this time
+    #[arg(long, value_name = "TIME", value_parser = unix_time)]
+    until: Option<f64>,
+}
+
+impl From<JobFlags> for JobFilter {
+    fn from(flags: JobFlags) -> Self {
+        let mut filter = Self::default();
+        CommonFilter {
+            queue: filter.queue,
+            kind: filter.kind,
+            tenant: filter.tenant,
+            payload: filter.payload,
+        } = flags.common;
+        (filter.state, filter.error) = (flags.state, flags.error);
+        (filter.since, filter.until) = (flags.since, flags.until);
+        filter
+    }
+}
+
+/// Reads a point in time, or how long ago it was.
+fn unix_time(text: &str) -> Result<f64, &'static str> {
+    let seconds = |time: Timestamp| time.as_duration().as_secs_f64();
+    let ago = |span: Duration| (seconds(Timestamp::now()) - span.as_secs_f64()).max(0.0);
+    text.parse().map(seconds).or_else(|_| crate::duration::parse(text).map(ago)).map_err(|_| {
+        "write how long ago, such as 90m or 7d, or a time with its offset, such as 2030-01-31T09:00Z"
+    })
 }
 
 #[derive(clap::Args, Clone, Copy)]

@@ -3,11 +3,14 @@
 use anyhow::Result;
 use forebay::DeadSummary;
 
-use super::{ERROR_CHARS, Filter};
+use super::Filter;
 use crate::commands::{suggest_on_timeout, with_postgres};
 use crate::flags::Counting;
 use crate::output::{self, Cell, Format};
 use crate::settings::Settings;
+
+/// A group's line may be two lines of its error. `--json` gives all of it.
+const LINE_CHARS: usize = 2 * super::ERROR_CHARS;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -39,7 +42,7 @@ pub(super) fn text(summary: DeadSummary) -> String {
             Cell::text("QUEUES", output::shorten(&group.queues.join(","), 40)),
             Cell::text("LAST DIED", group.last_died_at.unwrap_or_default()),
             Cell::number("EXAMPLE", group.example_id),
-            Cell::text("ERROR", output::shorten(&group.error, ERROR_CHARS)),
+            Cell::text("ERROR", output::shorten(&group.line, LINE_CHARS)),
         ]
     });
     let mut parts = vec![output::table(rows)];

@@ -1,10 +1,10 @@
 //! `forebay job list`
 
 use anyhow::Result;
-use forebay::{JobFilter, JobPage, JobPreview};
+use forebay::{Inspector, JobFilter, JobPage, JobPreview};
 
 use crate::commands::{suggest_on_timeout, with_postgres};
-use crate::flags::{CommonFilter, Pages};
+use crate::flags::{JobFlags, Pages};
 use crate::output::{self, Cell, Format};
 use crate::settings::Settings;
 
@@ -15,28 +15,16 @@ const CELL_CHARS: usize = 50;
 #[group(id = "list")]
 pub(super) struct Args {
     #[command(flatten)]
-    common: CommonFilter,
-    /// Only jobs in this state; of those that have completed or been cancelled, only tracked ones
-    #[arg(long, value_parser = JobFilter::STATES)]
-    state: Option<String>,
-    /// Only jobs whose last error has this text, in either case
-    #[arg(long, value_name = "TEXT")]
-    error: Option<String>,
+    filter: JobFlags,
     #[command(flatten)]
     pages: Pages,
 }
 
 pub(super) async fn run(args: Args, format: Format, settings: &Settings) -> Result<()> {
-    let (mut filter, paging) = (JobFilter::default(), args.pages.to_paging());
-    CommonFilter {
-        queue: filter.queue,
-        kind: filter.kind,
-        tenant: filter.tenant,
-        payload: filter.payload,
-    } = args.common;
-    (filter.state, filter.error) = (args.state, args.error);
+    let (filter, paging) = (JobFilter::from(args.filter), args.pages.to_paging());
+    let inspector = Inspector::new(&settings.backend_to_inspect()?)?;
     let search =
-        with_postgres(settings, async |client, db| client.search_jobs(db, &filter, paging).await);
+        with_postgres(settings, async |_, db| inspector.search_jobs(db, &filter, paging).await);
     let page = search.await.map_err(suggest_on_timeout("--search-timeout 5m"))?;
     let next = page.next;
     format.print(page, table)?;
@@ -57,8 +45,9 @@ fn table(page: JobPage<JobPreview>) -> String {
             Cell::text("KIND", job.kind),
             Cell::number("ATTEMPTS", job.attempt),
             Cell::text("ENQUEUED", job.enqueued_at.unwrap_or_default()),
+            Cell::text("ENDED", job.ended_at.unwrap_or_default()),
             Cell::text("PAYLOAD", short(job.payload_preview)),
-            Cell::text("LAST ERROR", short(job.last_error)),
+            Cell::text("LAST ERROR", short(job.error_line)),
         ]
     }))
 }

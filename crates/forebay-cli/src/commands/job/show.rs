@@ -17,7 +17,7 @@ pub(super) async fn run(id: i64, format: Format, settings: &Settings) -> Result<
     let Some(job) = find.await? else {
         bail!(
             "no job has the id {id}; one that has completed or been cancelled is kept only if it \
-             was enqueued with --track-for"
+             was enqueued with --track-for, or if its queue has --keep-history"
         );
     };
     format.print(job, text)
@@ -25,10 +25,11 @@ pub(super) async fn run(id: i64, format: Format, settings: &Settings) -> Result<
 
 fn text(job: JobDetail) -> String {
     let json = |json: Option<Box<RawValue>>| Some(output::shorten(json?.get(), JSON_CHARS));
-    let holder = holder(&job);
+    let (holder, state) = (holder(&job), state(&job));
+    let withheld = (job.private && job.payload.is_none()).then(|| "private, so not kept".into());
     let fields = [
         ("Job", Some(job.id.to_string())),
-        ("State", Some(job.state)),
+        ("State", Some(state)),
         ("Waiting", job.waiting),
         ("Held by", holder),
         ("Queue", Some(job.queue)),
@@ -43,8 +44,9 @@ fn text(job: JobDetail) -> String {
         ("Due", job.run_at),
         ("Deadline", job.expires_at),
         ("Started", job.started_at),
+        ("Died", job.died_at.filter(|_| job.state != "dead")),
         ("Ended", job.ended_at),
-        ("Payload", json(job.payload)),
+        ("Payload", withheld.or(json(job.payload))),
         ("Headers", json(job.headers)),
         ("Tracked", job.tracked.then(|| "yes".into())),
         ("Progress", json(job.progress)),
@@ -60,12 +62,23 @@ fn text(job: JobDetail) -> String {
     format!("{fields}\n\n{}", output::table(rows))
 }
 
+fn state(job: &JobDetail) -> String {
+    let detail = match job {
+        JobDetail { cancel_requested: true, .. } => " (being cancelled)",
+        JobDetail { handed_off: true, .. } => " (handed off to a list)",
+        JobDetail { died_at: Some(_), .. } if job.state != "dead" => " (dead, and then deleted)",
+        _ => "",
+    };
+    format!("{}{detail}", job.state)
+}
+
 fn holder(job: &JobDetail) -> Option<String> {
     (job.state == "in_flight").then(|| match (&job.holder, &job.holder_error) {
         (Some(worker), _) => {
             format!("{}, last heard of {} ago", worker.name, output::age(worker.idle_seconds))
         }
         (None, Some(why)) => format!("unknown: {why}"),
-        (None, None) => "nobody: it waits for a worker, or ended a moment ago".into(),
+        (None, None) if job.unread == Some(true) => "nobody: it waits for a worker".into(),
+        (None, None) => "nobody: its attempt began or ended a moment ago".into(),
     })
 }

@@ -34,8 +34,28 @@ pub(crate) struct Args {
     /// Whether a dead job holds up the later jobs of its order key: at first false
     #[arg(long, value_name = "BOOL")]
     dead_blocks_key: Option<bool>,
+    /// How long to keep a record of each job that ends: 1s to 3650d, or off, as at first
+    #[arg(long, value_name = "DURATION|off", value_parser = |text: &str| Kept::parse(text, "off"))]
+    keep_history: Option<Kept>,
+    /// How long to keep dead jobs, those that are dead already too: 1s to 3650d, or forever, as at first
+    #[arg(long, value_name = "DURATION|forever", value_parser = |text: &str| Kept::parse(text, "forever"))]
+    keep_dead: Option<Kept>,
     #[command(flatten)]
     format: Format,
+}
+
+/// A retention, or `None` for the default.
+#[derive(Clone)]
+struct Kept(Option<Duration>);
+
+impl Kept {
+    fn parse(text: &str, default: &str) -> Result<Self, String> {
+        if text == default {
+            return Ok(Self(None));
+        }
+        let time = crate::duration::parse(text).map_err(|why| format!("{why}; or write {default}"));
+        Ok(Self(Some(time?)))
+    }
 }
 
 /// A queue's settings, as they are printed.
@@ -48,6 +68,8 @@ pub(super) struct Stored<'a> {
     window: u64,
     window_bytes: u64,
     dead_blocks_key: bool,
+    keep_history_seconds: Option<f64>,
+    keep_dead_seconds: Option<f64>,
 }
 
 impl<'a> Stored<'a> {
@@ -60,19 +82,23 @@ impl<'a> Stored<'a> {
             window: settings.window(),
             window_bytes: settings.window_bytes(),
             dead_blocks_key: settings.dead_blocks_key(),
+            keep_history_seconds: settings.keep_history().map(|time| time.as_secs_f64()),
+            keep_dead_seconds: settings.keep_dead().map(|time| time.as_secs_f64()),
         }
     }
 
     pub(super) fn table(self) -> String {
         let list = self.list_key.map(|key| format!(" {key}")).unwrap_or_default();
-        let lease = Duration::from_secs_f64(self.lease_seconds);
+        let time = |seconds| crate::duration::text(Duration::from_secs_f64(seconds));
         output::table([[
             Cell::text("QUEUE", self.queue),
             Cell::text("DELIVERY", self.delivery + &list),
-            Cell::number("LEASE", crate::duration::text(lease)),
+            Cell::number("LEASE", time(self.lease_seconds)),
             Cell::number("WINDOW", self.window),
             Cell::number("WINDOW BYTES", ByteSize(self.window_bytes)),
             Cell::text("DEAD BLOCKS KEY", self.dead_blocks_key),
+            Cell::text("KEEP HISTORY", self.keep_history_seconds.map_or("off".into(), time)),
+            Cell::text("KEEP DEAD", self.keep_dead_seconds.map_or("forever".into(), time)),
         ]])
     }
 }
@@ -84,7 +110,9 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
         .if_given(args.lease, QueueChange::lease)
         .if_given(args.window, QueueChange::window)
         .if_given(args.window_bytes.map(|size| size.as_u64()), QueueChange::window_bytes)
-        .if_given(args.dead_blocks_key, QueueChange::dead_blocks_key);
+        .if_given(args.dead_blocks_key, QueueChange::dead_blocks_key)
+        .if_given(args.keep_history.map(|kept| kept.0), QueueChange::keep_history)
+        .if_given(args.keep_dead.map(|kept| kept.0), QueueChange::keep_dead);
     let queue = args.queue.as_str();
     let stored =
         with_postgres(settings, async |client, db| client.set_queue(db, queue, change).await)

@@ -31,9 +31,9 @@ pub enum JobState {
     InFlight,
     /// Failed for good.
     Dead,
-    /// Only a tracked job, or a workflow's, is seen in this state.
+    /// Only a job that is tracked, in a workflow or in its queue's history is seen in this state.
     Completed,
-    /// Only a tracked job, or a workflow's, is seen in this state.
+    /// Only a job that is tracked, in a workflow or in its queue's history is seen in this state.
     Cancelled,
     /// Waiting for its dependencies or, if it is a callback, for its workflow.
     Blocked,
@@ -189,7 +189,8 @@ impl fmt::Debug for JobStatus {
 }
 
 impl Client {
-    /// Finds a job. One that has completed or been cancelled is found only if it is tracked.
+    /// Finds a job. One that has completed or been cancelled is found only if it is tracked or in
+    /// its queue's history.
     pub async fn job(&self, connection: &mut PgConnection, id: i64) -> Result<Option<JobStatus>> {
         let find = sqlx::query(self.schema.sql(include_str!("find_job.sql"))).bind(id);
         find.fetch_optional(connection).await?.as_ref().map(JobStatus::from_row).transpose()

@@ -19,9 +19,12 @@ pub struct QueueSettings {
     dead_blocks_key: bool,
     delivery: Delivery,
     list_key: Option<String>,
+    keep_history: Option<Duration>,
+    keep_dead: Option<Duration>,
 }
 
 impl QueueSettings {
+    /// Reads the settings that the leader acts on. Retention is left out, since only SQL applies it.
     pub(crate) fn from_row(row: &PgRow) -> Result<Self> {
         Ok(Self {
             lease: Duration::try_from_secs_f64(row.try_get("lease_seconds")?).unwrap_or_default(),
@@ -30,6 +33,8 @@ impl QueueSettings {
             dead_blocks_key: row.try_get("dead_blocks_key")?,
             delivery: row.try_get::<&str, _>("delivery")?.parse()?,
             list_key: row.try_get("list_key")?,
+            keep_history: None,
+            keep_dead: None,
         })
     }
 
@@ -62,6 +67,16 @@ impl QueueSettings {
     pub fn list_key(&self) -> Option<&str> {
         self.list_key.as_deref()
     }
+
+    /// How long its history keeps a job that has ended, or `None` if it has no history.
+    pub fn keep_history(&self) -> Option<Duration> {
+        self.keep_history
+    }
+
+    /// How long after their deaths its dead jobs are deleted, or `None` if they are kept for ever.
+    pub fn keep_dead(&self) -> Option<Duration> {
+        self.keep_dead
+    }
 }
 
 /// The settings to change with [`Client::set_queue`]. The others keep their values.
@@ -74,6 +89,8 @@ pub struct QueueChange {
     dead_blocks_key: Option<bool>,
     delivery: Option<Delivery>,
     list_key: Option<String>,
+    keep_history: Option<Option<Duration>>,
+    keep_dead: Option<Option<Duration>>,
 }
 
 impl QueueChange {
@@ -111,6 +128,24 @@ impl QueueChange {
     pub fn list_key(self, key: impl Into<String>) -> Self {
         Self { list_key: Some(key.into()), ..self }
     }
+
+    /// From 1 second to 10 years. `None`, the default, keeps no history and deletes what there is.
+    /// See [`QueueSettings::keep_history`].
+    pub fn keep_history(self, time: Option<Duration>) -> Self {
+        Self { keep_history: Some(time), ..self }
+    }
+
+    /// From 1 second to 10 years, or `None`, the default, for ever. It applies to the jobs that are
+    /// dead already too. See [`QueueSettings::keep_dead`].
+    pub fn keep_dead(self, time: Option<Duration>) -> Self {
+        Self { keep_dead: Some(time), ..self }
+    }
+}
+
+/// A retention as SQL takes it, where zero stands for `None`. Any other time stays above zero and
+/// finite, so that the SQL function's own check refuses one that is out of range.
+fn retention_seconds(time: Option<Duration>) -> f64 {
+    time.map_or(0.0, |time| time.as_secs_f64().clamp(1e-3, 1e9))
 }
 
 impl Client {
@@ -128,7 +163,8 @@ impl Client {
         if change.list_key.as_ref().is_some_and(|key| key.contains('\0')) {
             return Err(crate::Error::invalid("list_key must not contain NUL"));
         }
-        let set = "SELECT forebay.set_queue($1, make_interval(secs => $2), $3, $4, $5, $6, $7)";
+        let set = "SELECT forebay.set_queue($1, make_interval(secs => $2), $3, $4, $5, $6, $7, \
+                   make_interval(secs => $8), make_interval(secs => $9))";
         sqlx::query(self.schema.sql(set))
             .bind(queue)
             .bind(change.lease.map(|lease| lease.as_secs_f64().min(1e9)))
@@ -137,6 +173,8 @@ impl Client {
             .bind(change.dead_blocks_key)
             .bind(change.delivery.map(Delivery::name))
             .bind(change.list_key)
+            .bind(change.keep_history.map(retention_seconds))
+            .bind(change.keep_dead.map(retention_seconds))
             .execute(&mut *connection)
             .await?;
         let settings = self.queue_settings(connection, queue).await?;
@@ -150,10 +188,18 @@ impl Client {
         queue: &str,
     ) -> Result<Option<QueueSettings>> {
         limits::check_queue(queue)?;
-        let read = "SELECT *, extract(epoch FROM lease)::float8 AS lease_seconds \
+        let read = "SELECT *, extract(epoch FROM lease)::float8 AS lease_seconds, \
+                    extract(epoch FROM keep_history)::float8 AS history_seconds, \
+                    extract(epoch FROM keep_dead)::float8 AS dead_seconds \
                     FROM forebay.queues WHERE queue = $1";
         let row = sqlx::query(self.schema.sql(read)).bind(queue).fetch_optional(connection).await?;
-        row.as_ref().map(QueueSettings::from_row).transpose()
+        let Some(row) = row else { return Ok(None) };
+        let time = |name| {
+            let seconds = row.try_get::<Option<f64>, _>(name);
+            seconds.map(|seconds| Duration::try_from_secs_f64(seconds?).ok())
+        };
+        let (keep_history, keep_dead) = (time("history_seconds")?, time("dead_seconds")?);
+        Ok(Some(QueueSettings { keep_history, keep_dead, ..QueueSettings::from_row(&row)? }))
     }
 
     /// Has the enqueuer rebuild a queue's stream from Postgres, or every stream for `None`, and

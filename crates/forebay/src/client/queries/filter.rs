@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use sqlx::postgres::PgArguments;
 
-use super::bind;
+use super::{bind, pattern};
 use crate::error::{Error, Result};
 use crate::job::limits;
 
@@ -13,6 +13,8 @@ const LONGEST_LIST: u32 = 10_000;
 const MOST_IDS: usize = 100_000;
 /// A century, in seconds.
 const GREATEST_AGE: f64 = 3_155_760_000.0;
+/// The start of the year 10000, in Unix seconds.
+const LATEST_TIME: f64 = 253_402_300_800.0;
 
 /// Which jobs to find, in any state. A job must pass every test that is given.
 ///
@@ -29,10 +31,16 @@ pub struct JobFilter {
     pub state: Option<String>,
     /// Only jobs of this tenant.
     pub tenant: Option<String>,
-    /// Only jobs whose payload contains this JSON object or, if it is no object, this text.
+    /// Only jobs whose payload contains this JSON object or, if it is no object, this text in
+    /// upper or lower case.
     pub payload: Option<String>,
     /// Only jobs whose last error contains this text, in upper or lower case.
     pub error: Option<String>,
+    /// Only jobs that ended or died at or after this time, in Unix seconds. A job that is alive
+    /// counts from when it was enqueued.
+    pub since: Option<f64>,
+    /// Only jobs that ended, died or, if they are alive, were enqueued before this time.
+    pub until: Option<f64>,
 }
 
 /// Which dead jobs are meant. A job must pass every test that is given.
@@ -49,7 +57,8 @@ pub struct DeadFilter {
     pub kind: Option<String>,
     /// Only jobs of this tenant.
     pub tenant: Option<String>,
-    /// Only jobs whose payload contains this JSON object or, if it is no object, this text.
+    /// Only jobs whose payload contains this JSON object or, if it is no object, this text in
+    /// upper or lower case.
     pub payload: Option<String>,
     /// Only jobs whose last error contains this text, in upper or lower case.
     pub error: Option<String>,
@@ -70,20 +79,26 @@ impl JobFilter {
     pub const STATES: [&str; 7] =
         ["staged", "scheduled", "blocked", "in_flight", "dead", "completed", "cancelled"];
 
-    /// Returns `query` with the tests in place of `:filter`. They take `$1` to `$7`.
-    pub(super) fn apply(&self, query: &str) -> Result<(String, PgArguments)> {
+    /// Returns `query` with the tests in place of `:filter`. They take `$1` to `$9`, and need
+    /// the columns `state` and `ended_at` beside the job's own.
+    pub(crate) fn apply(&self, query: &str) -> Result<(String, PgArguments)> {
         let mut arguments = shared(&self.queue, &self.kind, &self.tenant, &self.payload)?;
         if self.state.as_ref().is_some_and(|state| !Self::STATES.contains(&state.as_str())) {
             let states = Self::STATES.join(", ");
             return Err(Error::invalid(format!("state must be one of {states}")));
         }
         bind(&mut arguments, &self.state)?;
-        bind(&mut arguments, checked("error", &self.error)?)?;
-        let tests = concat!(
-            include_str!("sql/filter.sql"),
-            "AND ($6::text IS NULL OR state = $6) ",
-            "AND ($7::text IS NULL OR strpos(lower(errors -> -1 ->> 'error'), lower($7)) > 0)"
-        );
+        bind(&mut arguments, typed("error", &self.error)?.map(pattern::in_text))?;
+        for time in [self.since, self.until] {
+            if time.is_some_and(|time| !(0.0..=LATEST_TIME).contains(&time)) {
+                return Err(Error::invalid("since and until must be in the years 1970 to 9999"));
+            }
+            bind(&mut arguments, time)?;
+        }
+        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
+            return Err(Error::invalid("since must be earlier than until"));
+        }
+        let tests = concat!(include_str!("sql/filter.sql"), include_str!("sql/job_filter.sql"));
         Ok((query.replace(":filter", tests), arguments))
     }
 }
@@ -125,7 +140,7 @@ impl DeadFilter {
             return Err(Error::invalid("only dead_jobs takes a filter with a limit"));
         }
         let mut arguments = shared(&self.queue, &self.kind, &self.tenant, &self.payload)?;
-        bind(&mut arguments, checked("error", &self.error)?)?;
+        bind(&mut arguments, typed("error", &self.error)?.map(pattern::in_text))?;
         bind(&mut arguments, checked("group", &self.group)?)?;
         for age in [self.older_than_seconds, self.newer_than_seconds] {
             if age.is_some_and(|age| !(0.0..=GREATEST_AGE).contains(&age)) {
@@ -161,8 +176,8 @@ fn shared(
     for (name, text) in [("queue", queue), ("kind", kind), ("tenant", tenant)] {
         bind(&mut arguments, checked(name, text)?)?;
     }
-    let payload = checked("payload", payload)?;
-    let object = payload.filter(|text| text.trim_start().starts_with('{'));
+    let payload = typed("payload", payload)?;
+    let object = payload.filter(|text| text.starts_with('{'));
     if let Some(Err(error)) = object.map(serde_json::from_str::<&RawValue>) {
         return Err(Error::invalid(format!(
             "the payload filter starts with {{ but is not JSON ({error}); write it like \
@@ -173,8 +188,16 @@ fn shared(
         return Err(Error::invalid("the payload filter {} would match every job; leave it out"));
     }
     bind(&mut arguments, object)?;
-    bind(&mut arguments, payload.filter(|_| object.is_none()))?;
+    bind(&mut arguments, payload.filter(|_| object.is_none()).map(pattern::in_json))?;
     Ok(arguments)
+}
+
+/// Text to search for, without the spaces that come along when it is pasted.
+fn typed<'a>(name: &str, text: &'a Option<String>) -> Result<Option<&'a str>> {
+    match checked(name, text)?.map(str::trim) {
+        Some("") => Err(Error::invalid(format!("the {name} filter must be more than spaces"))),
+        text => Ok(text),
+    }
 }
 
 pub(super) fn checked<'a>(name: &str, text: &'a Option<String>) -> Result<Option<&'a str>> {

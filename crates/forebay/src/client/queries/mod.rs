@@ -5,8 +5,11 @@
 
 mod cancel;
 mod cursor;
+mod error_line;
 mod filter;
 mod import;
+mod minutes;
+mod pattern;
 mod precision;
 mod search;
 mod statement;
@@ -16,6 +19,7 @@ mod workflows;
 pub use cursor::{DeadBatch, DeadCursor};
 pub use filter::{DeadFilter, JobFilter};
 pub use import::ImportedJob;
+pub use minutes::MinuteCounts;
 pub use precision::Precision;
 pub use search::{DeadJobPreview, JobPage, JobPreview, Paging};
 pub(crate) use statement::{SEARCH_TIMEOUT, bind, explain, rows, snapshot, sql};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use sqlx::postgres::PgArguments;
 
+use super::error_line::headline;
 use super::filter::check_limit;
 use super::{DeadFilter, JobFilter, SEARCH_TIMEOUT, bind, explain, rows, snapshot};
 use crate::client::Client;
@@ -63,11 +64,22 @@ pub struct JobPreview {
     pub enqueued_at: Option<String>,
     /// When it is or was due, unless it has ended.
     pub run_at: Option<String>,
-    /// The first 200 characters of its JSON, and `…` if there are more. A job that has completed or
-    /// been cancelled has none.
+    /// When it completed, died or was cancelled.
+    pub ended_at: Option<String>,
+    /// Whether it is in flight and no worker has read it yet. Only `Inspector::search_jobs` tells,
+    /// and it then leaves that attempt out of [`attempt`](Self::attempt).
+    #[serde(skip_deserializing)]
+    pub unread: Option<bool>,
+    /// Whether it is in flight, and someone has cancelled it.
+    pub cancel_requested: bool,
+    /// The first 200 characters of its JSON, and `…` if there are more. A private job has none once
+    /// it has completed or been cancelled.
     pub payload_preview: Option<String>,
     /// Its latest error.
     pub last_error: Option<String>,
+    /// The line of that error which says what went wrong.
+    #[serde(skip_deserializing)]
+    pub error_line: Option<String>,
 }
 
 /// A dead job that a search found. Unlike a [`DeadJob`](crate::DeadJob), it is always small.
@@ -95,11 +107,14 @@ pub struct DeadJobPreview {
     pub payload_preview: String,
     /// Its last error.
     pub last_error: Option<String>,
+    /// The line of that error which says what went wrong.
+    #[serde(skip_deserializing)]
+    pub error_line: Option<String>,
 }
 
 impl Client {
     /// Finds jobs in any state. One that has completed or been cancelled is found only if it is
-    /// tracked. The connection must not be in a transaction.
+    /// tracked or in its queue's history. The connection must not be in a transaction.
     pub async fn search_jobs(
         &self,
         connection: &mut PgConnection,
@@ -107,7 +122,11 @@ impl Client {
         paging: Paging,
     ) -> Result<JobPage<JobPreview>> {
         let query = filter.apply(include_str!("sql/jobs.sql"))?;
-        page(self, connection, query, paging, |job: &JobPreview| job.id).await
+        let mut page = page(self, connection, query, paging, |job: &JobPreview| job.id).await?;
+        for job in &mut page.jobs {
+            job.error_line = job.last_error.as_deref().map(|error| headline(error).into());
+        }
+        Ok(page)
     }
 
     /// Finds dead jobs. The connection must not be in a transaction.
@@ -118,7 +137,11 @@ impl Client {
         paging: Paging,
     ) -> Result<JobPage<DeadJobPreview>> {
         let query = filter.apply(include_str!("sql/dead_jobs.sql"), None)?;
-        page(self, connection, query, paging, |job: &DeadJobPreview| job.id).await
+        let mut page = page(self, connection, query, paging, |job: &DeadJobPreview| job.id).await?;
+        for job in &mut page.jobs {
+            job.error_line = job.last_error.as_deref().map(|error| headline(error).into());
+        }
+        Ok(page)
     }
 }
 

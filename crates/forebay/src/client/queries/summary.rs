@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 
-use super::{DeadFilter, Precision, bind, rows, snapshot};
+use super::{DeadFilter, Precision, bind, error_line, rows, snapshot};
 use crate::client::Client;
 use crate::error::Result;
 
@@ -29,7 +29,8 @@ pub struct DeadSummary {
     pub as_of: f64,
 }
 
-/// Dead jobs of one kind whose last errors differ only in numbers and ids.
+/// Dead jobs of one kind whose last errors differ only in numbers and ids. HTTP statuses and exit
+/// codes do tell groups apart.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct DeadGroup {
@@ -39,6 +40,10 @@ pub struct DeadGroup {
     pub kind: String,
     /// The jobs' error, with `#` for each number or id.
     pub error: String,
+    /// The line of that error which says what went wrong. If another listed group of this kind has
+    /// the same, a line in which they differ follows it.
+    #[serde(skip_deserializing)]
+    pub line: String,
     /// How many jobs the group has.
     pub jobs: u64,
     /// The first ten of the jobs' queues, by name.
@@ -74,6 +79,8 @@ impl Client {
         bind(&mut arguments, MOST_GROUPS)?;
         let summary = rows(self, &mut tx, &query, arguments).await?.pop();
         tx.commit().await?;
-        Ok(summary.ok_or(sqlx::Error::RowNotFound)?)
+        let mut summary: DeadSummary = summary.ok_or(sqlx::Error::RowNotFound)?;
+        error_line::tell_apart(&mut summary.groups);
+        Ok(summary)
     }
 }

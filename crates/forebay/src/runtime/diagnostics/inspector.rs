@@ -7,8 +7,8 @@ use sqlx::PgConnection;
 use super::doctor::{self, Finding};
 use super::job::{self, JobDetail};
 use super::views::Overview;
-use super::{overview, streams};
-use crate::client::queries::Precision;
+use super::{overview, streams, unread};
+use crate::client::queries::{JobFilter, JobPage, JobPreview, Paging, Precision};
 use crate::error::{Error, Result};
 use crate::runtime::backend::{Backend, Store};
 use crate::runtime::delivery::transit_probe::Probe;
@@ -61,9 +61,20 @@ impl Inspector {
     }
 
     /// Reads what `forebay job ID` shows. A job that has completed or been cancelled is found only
-    /// if it is tracked.
+    /// if it is tracked or in its queue's history.
     pub async fn job(&self, connection: &mut PgConnection, id: i64) -> Result<Option<JobDetail>> {
         job::read(&self.0, connection, id).await
+    }
+
+    /// Reads what `forebay job list` shows. Unlike [`Client::search_jobs`](crate::Client::search_jobs),
+    /// it tells which jobs in flight no worker has read. If Redis is down, that costs a second.
+    pub async fn search_jobs(
+        &self,
+        connection: &mut PgConnection,
+        filter: &JobFilter,
+        paging: Paging,
+    ) -> Result<JobPage<JobPreview>> {
+        unread::search(&self.0, connection, filter, paging).await
     }
 
     /// Makes the checks of `forebay doctor`, on connections of its own. A check that fails is a

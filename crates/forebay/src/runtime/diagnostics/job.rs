@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use sqlx::PgConnection;
 use sqlx::postgres::PgArguments;
 
-use super::WorkerStatus;
+use super::{WorkerStatus, unread};
 use crate::client::queries::{SEARCH_TIMEOUT, bind, rows, snapshot};
 use crate::error::Result;
 use crate::runtime::delivery::transit_probe::Probe;
@@ -27,6 +27,14 @@ pub struct JobDetail {
     /// Why the holder is not known.
     #[serde(skip_deserializing)]
     pub holder_error: Option<String>,
+    /// Whether no worker has read it yet, if it is in flight and its delivery can tell. That attempt
+    /// is then left out of [`attempt`](Self::attempt).
+    #[serde(skip_deserializing)]
+    pub unread: Option<bool>,
+    /// Whether it is in flight, and someone has cancelled it.
+    pub cancel_requested: bool,
+    /// Whether it completed by being handed off to a list, after which nothing is known of it.
+    pub handed_off: bool,
     /// The job's queue.
     pub queue: String,
     /// The name of that queue's [`Delivery`](crate::Delivery).
@@ -57,11 +65,16 @@ pub struct JobDetail {
     pub started_at: Option<String>,
     /// When it completed, died or was cancelled.
     pub ended_at: Option<String>,
+    /// When it died. If it is cancelled too, it was deleted or expired while it was dead.
+    pub died_at: Option<String>,
     /// Exactly when it died, for [`DeadCursor::as_of`](crate::DeadCursor::as_of). It is not serialized.
     #[serde(skip_serializing)]
     pub as_of: Option<f64>,
-    /// Its payload. It is `None` for JSON's `null`, and once the job has completed or been cancelled.
+    /// Its payload. It is `None` for JSON's `null`, and once a private job has completed or been
+    /// cancelled.
     pub payload: Option<Box<RawValue>>,
+    /// Whether its payload is private.
+    pub private: bool,
     /// Its headers.
     pub headers: Option<Box<RawValue>>,
     /// Whether it has a record that outlives it.
@@ -101,6 +114,12 @@ pub(super) async fn read(
         match probe.holder(db, id).await {
             Ok(holder) => job.holder = holder,
             Err(error) => job.holder_error = Some(error.to_string()),
+        }
+        if job.holder.is_some() {
+            job.unread = Some(false);
+        } else if job.holder_error.is_none() {
+            job.unread = unread::find(probe, db, &[(id, job.attempt)]).await?.remove(&id);
+            job.attempt -= i32::from(job.unread == Some(true));
         }
     }
     Ok(Some(job))

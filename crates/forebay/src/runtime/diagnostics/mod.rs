@@ -9,6 +9,7 @@ mod inspector;
 mod job;
 mod overview;
 mod streams;
+mod unread;
 mod views;
 
 pub use doctor::{Finding, Severity};

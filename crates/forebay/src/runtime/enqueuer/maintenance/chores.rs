@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::counts::{Counts, JobCounter};
 use super::gauges::Gauges;
+use super::minutes::Backlogs;
 use super::obstacles::Obstacles;
 use super::scheduler::Scheduler;
 use super::suspects::Suspects;
@@ -43,6 +44,7 @@ enum Chore {
     SweepKeys,
     Expire,
     RecordObstacles,
+    RecordBacklogs,
     CheckPolicies,
     Prune,
     ReviewWorkflows,
@@ -51,7 +53,7 @@ enum Chore {
 }
 
 /// In the order in which they run, each with its name for operators.
-const CHORES: [(Chore, &str); 14] = [
+const CHORES: [(Chore, &str); 15] = [
     (Chore::AdvanceCounter, "advancing the counter"),
     (Chore::AdvanceWorkflows, "advancing workflows"),
     (Chore::Survey, "looking for new queues and due jobs"),
@@ -61,6 +63,7 @@ const CHORES: [(Chore, &str); 14] = [
     (Chore::SweepKeys, "looking for free order keys"),
     (Chore::Expire, "burying expired jobs"),
     (Chore::RecordObstacles, "recording obstacles"),
+    (Chore::RecordBacklogs, "recording counts by minute"),
     (Chore::CheckPolicies, "reading every job"),
     (Chore::Prune, "pruning"),
     (Chore::ReviewWorkflows, "looking for deleted members of workflows"),
@@ -77,6 +80,7 @@ pub(crate) struct Maintenance {
     pub(crate) workflows: Workflows,
     workflow_review: WorkflowReview,
     obstacles: Obstacles,
+    backlogs: Backlogs,
     counter: JobCounter,
     gauges: Gauges,
     /// Staged jobs that were found past their deadline.
@@ -112,6 +116,7 @@ impl Maintenance {
             workflows: Workflows::new(),
             workflow_review: WorkflowReview::default(),
             obstacles,
+            backlogs: Backlogs::default(),
             counter,
             gauges,
             expired,
@@ -156,6 +161,7 @@ impl Maintenance {
         if let Some(counts) = &mut counts {
             self.counter.rewind(counts, queues, &mut self.scheduler, arrivals, &mut self.sweep);
             self.expired = std::mem::take(&mut counts.expired);
+            self.backlogs.sample(queues, counts);
         }
         self.gauges.publish(queues, counts);
     }
@@ -177,6 +183,7 @@ impl Maintenance {
             Chore::Tick => self.scheduler.tick.due_at(),
             Chore::SweepKeys => self.sweep.due_at(),
             Chore::Expire => self.expired.first().map(|_| not_before),
+            Chore::RecordBacklogs => self.backlogs.has_sample().then_some(not_before),
             // The others run as often as their timers allow.
             _ => Some(not_before),
         };
@@ -252,11 +259,12 @@ impl Maintenance {
                 self.obstacles.record(db, queues, self.claim.has_live_neighbour()).await?;
                 return Ok(queues.refresh_every() * 2);
             }
+            Chore::RecordBacklogs => return self.backlogs.record(db).await,
             Chore::CheckPolicies => {
                 let check = db.query("SELECT forebay.check_row_security()");
                 return db.execute(check).await.map(|_| POLICIES_EVERY);
             }
-            // It removes the unique keys and the records that are past their time.
+            // It removes the unique keys, records, history and dead jobs that are past their time.
             Chore::Prune => {
                 let (prune, started) =
                     (db.query("SELECT forebay.prune($1)").bind(PRUNE_ROWS), Instant::now());

@@ -4,6 +4,7 @@ mod chores;
 mod counts;
 mod cron;
 mod gauges;
+mod minutes;
 mod obstacles;
 mod scheduler;
 mod suspects;
