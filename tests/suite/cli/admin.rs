@@ -156,13 +156,13 @@ fn queue_set_keeps_the_settings_that_are_not_given() {
     let site = Site::new();
     let text = site.run("queue set mail --lease 5s --window-bytes 2MiB --dead-blocks-key true");
     let row: Vec<_> = text.lines().last().unwrap().split_whitespace().collect();
-    assert_eq!(row, ["mail", "stream", "5s", "20000", "2.0", "MiB", "true"]);
+    assert_eq!(row, ["mail", "stream", "5s", "20000", "2.0", "MiB", "true", "off", "forever"]);
     assert_eq!(
         site.json("queue set mail --window 1000"),
         json!({
             "delivery": "stream", "list_key": null,
             "queue": "mail", "lease_seconds": 5.0, "window": 1000, "window_bytes": 2 << 20,
-            "dead_blocks_key": true,
+            "dead_blocks_key": true, "keep_history_seconds": null, "keep_dead_seconds": null,
         })
     );
     site.run("queue set mail --dead-blocks-key false");

@@ -1,12 +1,13 @@
 //! `forebay bench drain`
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use forebay::QueueChange;
 use serde::Serialize;
 
 use super::child::{Memory, Pair};
-use super::load::{Load, MOST_JOBS};
+use super::load::{Load, MOST_JOBS, queue_names};
 use super::role::WorkerSpec;
 use super::scratch::Scratch;
 use super::waiting::Waiting;
@@ -26,6 +27,9 @@ pub(crate) struct Args {
     /// Keep an old snapshot open, which stops vacuum in the whole database meanwhile
     #[arg(long)]
     hold_snapshot: bool,
+    /// Give the queues a history; with a short time, it is pruned during the drain too
+    #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
+    keep_history: Option<Duration>,
     #[command(flatten)]
     waiting: Waiting,
 }
@@ -43,6 +47,10 @@ pub(super) struct Report {
 pub(super) async fn run(args: Args, load: Load, scratch: &Scratch) -> Result<Report> {
     let Args { jobs, fail_half, .. } = args;
     args.waiting.prepare(scratch, load).await?;
+    for queue in queue_names(load.queues).filter(|_| args.keep_history.is_some()) {
+        let change = QueueChange::new().keep_history(args.keep_history);
+        scratch.client().set_queue(&mut *scratch.pool.acquire().await?, &queue, change).await?;
+    }
     let bar = progress_bar("staging", jobs);
     load.enqueue(scratch, 0..jobs, |count| bar.inc(count)).await?;
     scratch.quiesce().await?;

@@ -92,7 +92,7 @@ impl Scratch {
             tokio::time::sleep(Duration::from_millis(3)).await;
         };
         sqlx::raw_sql("RESET enable_seqscan").execute(&mut *connection).await?;
-        let left = self.count_jobs("kind <> 'waiting'").await?;
+        let left = self.count_jobs("kind <> 'waiting' AND state <> 'completed'").await?;
         ensure!(left == 0, "{left} jobs are still in Postgres");
         Ok(settled)
     }
