@@ -27,6 +27,7 @@ pub mod wait;
 #[doc = include_str!("../../docs/jobs.md")]
 #[doc = include_str!("../../docs/lifecycle.md")]
 #[doc = include_str!("../../docs/testing.md")]
+#[doc = include_str!("../../docs/topics.md")]
 #[doc = include_str!("../../docs/workflows.md")]
 #[doc = include_str!("../../docs/metrics.md")]
 struct Manual;
