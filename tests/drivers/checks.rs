@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use forebay::{
     Backend, Backoff, Client, Context, Database, Enqueuer, ErrorKind, Failure, Job, NewJob,
-    NewWorkflow, Transaction, Worker,
+    NewWorkflow, Subscription, Transaction, Worker,
 };
 use forebay_local::Postgres;
 use serde::de::DeserializeOwned;
@@ -75,7 +75,7 @@ impl Step {
     }
 }
 
-/// Enqueues eight notes, by each statement that can.
+/// Enqueues nine notes, by each statement that can.
 async fn produce(tx: &mut impl Transaction) {
     let client = Client::new();
     let first = client.enqueue(tx, note()).await.unwrap().id();
@@ -87,6 +87,11 @@ async fn produce(tx: &mut impl Transaction) {
     client.assert_enqueued(tx, dressed).await;
     let twins = client.enqueue_many(tx, vec![note().unique_key(AWKWARD); 2]).await.unwrap();
     assert_eq!((twins[0].is_duplicate(), twins[1].is_duplicate()), (false, true));
+
+    let subscription = Subscription::new("notes", "noted").job::<Note>();
+    client.subscribe(tx, subscription).await.unwrap();
+    assert_eq!(client.publish_json(tx, "noted", AWKWARD).tenant("acme").await.unwrap(), 1);
+    client.assert_enqueued(tx, note().tenant("acme").header("topic", "noted")).await;
 
     let mut workflow = NewWorkflow::new(AWKWARD).open();
     let member = workflow.add(note());
@@ -110,7 +115,7 @@ where
     tokio::spawn(link);
     reader.batch_execute("CREATE TABLE writes (step integer)").await.unwrap();
 
-    for (commits, notes) in [(false, 0), (true, 8)] {
+    for (commits, notes) in [(false, 0), (true, 9)] {
         transact(server.url.clone(), Step::Produce { commits }).await;
         let stored = reader.query("SELECT payload #>> '{}' FROM forebay.jobs", &[]).await.unwrap();
         let stored: Vec<&str> = stored.iter().map(|row| row.get(0)).collect();
