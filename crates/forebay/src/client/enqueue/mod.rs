@@ -1,6 +1,7 @@
 //! Enqueues jobs on the caller's transaction.
 
 mod builder;
+mod description;
 mod insert;
 mod outbox;
 mod row;
@@ -19,8 +20,6 @@ pub(crate) use insert::Batch;
 pub use outbox::Outbox;
 pub(crate) use outbox::Target;
 pub(crate) use row::Row;
-#[cfg(feature = "runtime")]
-pub(crate) use testing::Listed;
 
 impl Client {
     /// Enqueues a job in your transaction: it runs if, and only if, the transaction commits.

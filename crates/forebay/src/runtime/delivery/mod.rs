@@ -15,5 +15,6 @@ pub(crate) mod source;
 pub(crate) mod source_set;
 pub(crate) mod store;
 pub(crate) mod stream;
+pub(crate) mod test_store;
 pub(crate) mod transit;
 pub(crate) mod transit_probe;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use tokio::time::Instant;
 
 use crate::client::admin::AttemptError;
-use crate::client::enqueue::{Listed, Row};
+use crate::client::enqueue::Row;
 use crate::error::Result;
 use crate::job::limits::{DEFAULT_MAX_ATTEMPTS, LONGEST_DELAY};
 use crate::job::{Extras, NewJob, Start};
@@ -159,9 +159,5 @@ impl Stored {
             workflow: self.workflow(),
             ..Received::default()
         }
-    }
-
-    pub(super) fn listed(&self) -> Listed {
-        Listed { queue: self.queue.clone(), kind: self.kind.clone(), payload: self.payload.clone() }
     }
 }

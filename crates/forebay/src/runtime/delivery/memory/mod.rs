@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::client::admin::{DeadJob, QueueStatus};
-use crate::client::enqueue::{Enqueued, Listed};
+use crate::client::enqueue::Enqueued;
 use crate::client::queries::DeadFilter;
 use crate::error::{Error, Result};
 use crate::job::{Dependency, NewJob};
@@ -110,15 +110,7 @@ impl Memory {
         self.change(|store| store.enqueue(jobs))
     }
 
-    /// Lists the jobs that are waiting, in the order of their ids.
-    pub(crate) fn waiting(&self) -> Vec<Listed> {
-        self.read(|store| {
-            store.jobs.values().filter(|job| job.entry().is_none()).map(Stored::listed).collect()
-        })
-    }
-
     /// The jobs that are waiting, in the order of their ids, each with all of its options.
-    #[allow(dead_code)]
     pub(crate) fn waiting_jobs(&self) -> Vec<NewJob> {
         self.read(|store| {
             let describe = |(id, job): (&i64, &Stored)| {
