@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import { type BatchHandler, Gatherer } from './batch.js';
 import { checkNames, InvalidError, milliseconds } from './errors.js';
 import type { Job } from './job.js';
@@ -47,7 +48,7 @@ export interface WorkerOptions {
 export interface KindOptions extends RetryOptions {}
 
 export interface BatchOptions extends KindOptions {
-  /** The most jobs in a batch. The default is 100. */
+  /** The most jobs in a batch, up to the worker's concurrency. The default is 100, or that if it is less. */
   size?: number | undefined;
   /** The milliseconds that a batch's first job waits for more. The default is 50. */
   wait?: number | undefined;
@@ -124,11 +125,14 @@ export class Worker {
   /** Sets a handler that takes many jobs of a kind at once. Each job counts towards the concurrency. */
   handleBatch<K extends Kind>(kind: K, handler: BatchHandler<Decoded<Payload<K>>>, options: BatchOptions = {}): this {
     this.#checkChange(handler);
-    const { size = DEFAULT_BATCH.size, wait = DEFAULT_BATCH.wait, ...policy } = options;
-    // A batch that is larger than the concurrency would never fill, and always wait.
-    const most = Math.min(count('size', size), this.#options.concurrency ?? size);
+    const { concurrency = Number.POSITIVE_INFINITY } = this.#options;
+    const { size = Math.min(DEFAULT_BATCH.size, concurrency), wait = DEFAULT_BATCH.wait, ...policy } = options;
+    // Such a batch would never fill, and always wait.
+    if (count('size', size) > concurrency) {
+      throw new InvalidError(`a batch of ${size} needs a concurrency of at least as much`);
+    }
     if (milliseconds('wait', wait) > MAX_WAIT_MS) throw new InvalidError('wait must be at most 10 minutes');
-    const gatherer = new Gatherer(handler, most, wait);
+    const gatherer = new Gatherer(handler, size, wait);
     this.handle(kind, (job) => gatherer.add(job), policy);
     this.#gatherers.push(gatherer);
     return this;
@@ -213,6 +217,8 @@ export class Worker {
 
   #checkChange(handler: unknown): void {
     if (typeof handler !== 'function') throw new InvalidError('a handler or middleware must be a function');
+    // Calling one runs none of its code, so its jobs would complete with their work undone.
+    if (types.isGeneratorFunction(handler)) throw new InvalidError('a handler or middleware cannot be a generator');
     if (this.#session) throw new InvalidError('add handlers and middleware before the worker runs');
   }
 

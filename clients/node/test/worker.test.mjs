@@ -351,6 +351,10 @@ describe('a worker', { concurrency: 4, timeout: 50_000 }, () => {
           .handle('a', () => {}),
       /already has a handler/,
     );
+    assert.throws(() => worker({ concurrency: 4 }).handleBatch('a', () => {}, { size: 5 }), /needs a concurrency/);
+    assert.doesNotThrow(() => worker({ concurrency: 4 }).handleBatch('a', () => {}));
+    assert.throws(() => worker().handle('a', async function* () {}), /generator/);
+    assert.throws(() => worker().use(function* () {}), /generator/);
   });
 });
 
