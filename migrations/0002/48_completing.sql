@@ -15,6 +15,7 @@ DECLARE
     seqs bigint[];
     fault text;
     lost text;
+    with_history text[];
     members bigint[];
     writer xid;
 BEGIN
@@ -58,17 +59,13 @@ BEGIN
         tracked AS (UPDATE forebay.records AS stored SET output = given.output FROM given WHERE stored.id = given.id)
         UPDATE forebay.workflow_members AS stored SET output = given.output FROM given WHERE stored.id = given.id;
     END IF;
-    -- Unique keys are locked in a fixed order too.
-    PERFORM forebay.conclude('completed', id, kind, options - 'workflow', attempt, errors)
-    FROM (SELECT id, kind, options, attempt, errors FROM forebay.in_flight_jobs
-          WHERE seq = ANY (seqs) AND options ?| '{unique_key,track_for}'
-          ORDER BY kind, options ->> 'unique_key' OFFSET 0) AS job;
-    WITH gone AS (
-        DELETE FROM forebay.in_flight_jobs WHERE seq = ANY (seqs) RETURNING id, queue, options ? 'workflow' AS is_member
-    ), counted AS (
-        INSERT INTO forebay.completions SELECT queue, count(*) FROM gone GROUP BY queue RETURNING xmin
+    WITH counted AS (
+        INSERT INTO forebay.completions SELECT queue, count(*) FROM forebay.in_flight_jobs WHERE seq = ANY (seqs) GROUP BY queue
+        RETURNING queue, xmin
     )
-    SELECT (SELECT array_agg(id) FROM gone WHERE is_member), (SELECT xmin FROM counted LIMIT 1) INTO members, writer;
+    SELECT (SELECT xmin FROM counted LIMIT 1), ARRAY(SELECT queue FROM counted WHERE forebay.is_archived(queue, NULL))
+    INTO writer, with_history;
+    members := (forebay.complete_runs(seqs, seqs, with_history, is_hand_off => false, holds_rows => true)).members;
     -- There an error above would leave the writes outside the savepoint free to commit.
     IF writer <> pg_current_xact_id()::xid THEN
         PERFORM forebay.refuse('a job cannot be completed inside a savepoint or a nested transaction');

@@ -58,7 +58,7 @@ async fn the_update_in_the_manual_mends_waiting_and_dead_jobs_and_no_others() {
     rig.execute(block).await;
     assert_eq!(
         rig.value::<String>(currencies).await,
-        "completed -, dead EUR, in_flight EURO, scheduled EUR, scheduled EUR, staged EUR"
+        "completed EURO, dead EUR, in_flight EURO, scheduled EUR, scheduled EUR, staged EUR"
     );
 
     running.complete();

@@ -44,8 +44,8 @@ async fn a_completed_job_is_found_by_its_payload_and_by_time() {
     );
     assert!(site.run("job 3").contains("Payload     private, so not kept"));
 
-    assert!(site.error("job list --since 1h --until 2h", 1).contains("earlier than until"));
-    assert!(site.error("queue set default --keep-dead 0s", 1).contains("from 1 second"));
+    assert!(site.error("job list --since 1h --until 2h", 2).contains("earlier than until"));
+    assert!(site.error("queue set default --keep-dead 0s", 2).contains("from 1 second"));
     let settings = site.json("queue set default --keep-history off --keep-dead forever");
     assert!(settings["keep_history_seconds"].is_null() && settings["keep_dead_seconds"].is_null());
 }
