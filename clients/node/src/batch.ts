@@ -55,6 +55,8 @@ async function runBatch(handler: BatchHandler, members: readonly Member[]): Prom
     throw new InvalidError('that is not a job of this batch');
   };
   let signal: AbortSignal | undefined;
+  // Kept apart from `errors`, or a handler that tried its transaction again would commit it and complete no job.
+  const handedBack = new Set<Attempt>();
   const batch: Batch = {
     get signal() {
       signal ??= allAborted(attempts);
@@ -64,12 +66,16 @@ async function runBatch(handler: BatchHandler, members: readonly Member[]): Prom
     setOutput: (job, output) => void outputs.set(own(job), output),
     async completeIn(tx) {
       const completing = new Map([...outputs].filter(([attempt]) => !errors.has(attempt)));
+      const isFirstCall = !attempts.some((attempt) => attempt.isCompleting);
+      handedBack.clear();
       try {
         await Attempt.completeIn(tx, completing);
       } catch (error) {
         // One job that was cancelled or taken back must not cost the others an attempt.
-        if (error instanceof LeaseLostError)
-          for (const attempt of completing.keys()) errors.set(attempt, new Snooze(0));
+        // But a job with one attempt may not run twice, and a second call may fail because of the first.
+        if (error instanceof LeaseLostError && isFirstCall) {
+          for (const attempt of completing.keys()) if (attempt.maxAttempts > 1) handedBack.add(attempt);
+        }
         throw error;
       }
     },
@@ -81,7 +87,8 @@ async function runBatch(handler: BatchHandler, members: readonly Member[]): Prom
   }
   // Not sooner: a failed job must not be retried while the handler may still be using it.
   for (const { attempt, resolve, reject } of members) {
-    if (errors.has(attempt)) reject(errors.get(attempt));
+    if (handedBack.has(attempt)) reject(new Snooze(0));
+    else if (errors.has(attempt)) reject(errors.get(attempt));
     else resolve(outputs.get(attempt));
   }
 }

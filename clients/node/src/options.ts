@@ -69,7 +69,9 @@ export interface ScheduleOptions extends CommonOptions, RetryOptions {
 
 /** Which events a subscription takes, and the options of the jobs that it makes. */
 export interface SubscribeOptions
-  extends Omit<JobOptions, 'runAt' | 'expiresAt' | 'workflow' | 'dependsOn' | 'evenIfFailed' | 'callback'> {
+  extends CommonOptions,
+    RetryOptions,
+    Pick<JobOptions, 'queue' | 'delay' | 'trackFor'> {
   /** The kind of the jobs. The default is the topic that was published. */
   kind?: string | undefined;
   /** Only events whose payload contains this JSON get a job. */
@@ -117,11 +119,12 @@ const RETRY: Arguments<RetryOptions> = {
   maxBackoff: DURATION,
 };
 const TIMES = { runAt: TIME, expiresAt: TIME };
-const ADMISSION = { delay: DURATION, uniqueKey: TEXT, uniqueFor: DURATION, debounce: BOOLEAN, ...COMMON };
+const UNIQUENESS = { uniqueKey: TEXT, uniqueFor: DURATION, debounce: BOOLEAN };
+const ADMISSION = { delay: DURATION, ...COMMON };
 const RUNNING = { queue: TEXT, trackFor: DURATION, ...RETRY };
 
 /** @internal */
-export const PUBLISH_OPTIONS: Arguments<PublishOptions> = { ...TIMES, ...ADMISSION };
+export const PUBLISH_OPTIONS: Arguments<PublishOptions> = { ...TIMES, ...UNIQUENESS, ...ADMISSION };
 
 /** @internal */
 export const JOB_OPTIONS: Arguments<JobOptions> = {

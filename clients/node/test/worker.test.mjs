@@ -274,17 +274,46 @@ describe('a worker', { concurrency: 4, timeout: 50_000 }, () => {
     for (const job of await addMany('batch.slow', [1, 2])) assert.equal((await death(job)).state, 'dead');
   });
 
-  test('does not charge a batch for one job that was cancelled', async (t) => {
-    const { worker, start, addMany } = await setUp(t);
+  test('does not charge a batch for one job that was cancelled, nor repeat a job with one attempt', async (t) => {
+    const { worker, start, add, addMany } = await setUp(t);
     const [cancelled, other] = await addMany('batch.cancel', [1, 2]);
+    const single = await add('batch.cancel', 3, { maxAttempts: 1 });
     const handler = async (_, batch) => {
       await transaction((tx) => client.cancel(tx, cancelled));
       await transaction((tx) => batch.completeIn(tx));
     };
-    start(worker().handleBatch('batch.cancel', handler, { size: 2, wait: 1000, maxAttempts: 1 }));
+    start(worker().handleBatch('batch.cancel', handler, { size: 3, wait: 2000 }));
     assert.equal(await result(other), null);
-    assert.equal((await death(cancelled)).state, 'cancelled');
+    assert.deepEqual((await client.getJob(pool, other)).errors, []);
+    assert.deepEqual([(await death(cancelled)).state, (await death(single)).state], ['cancelled', 'dead']);
   });
+
+  test('charges a batch that completes twice, so that it cannot run for ever', async (t) => {
+    const { worker, start, addMany } = await setUp(t);
+    const jobs = await addMany('batch.twice', [1, 2]);
+    const handler = (_, batch) => transaction((tx) => batch.completeIn(tx).then(() => batch.completeIn(tx)));
+    start(worker().handleBatch('batch.twice', handler, { maxAttempts: 2, backoff: 1 }));
+    for (const job of jobs) assert.equal((await death(job)).errors.length, 2);
+  });
+
+  test("does not let a batch's repeated transaction commit without completing its jobs", async (t) => {
+    const { worker, start, addMany } = await setUp(t);
+    const [cancelled] = await addMany('batch.again', [1, 2]);
+    const tries = event();
+    const handler = async (_, batch) => {
+      await transaction((tx) => client.cancel(tx, cancelled));
+      const settle = () => transaction((tx) => batch.completeIn(tx)).catch((error) => error.name);
+      tries.resolve([await settle(), await settle()]);
+    };
+    start(worker().handleBatch('batch.again', handler, { size: 2, wait: 600_000 }));
+    assert.deepEqual(await tries, ['LeaseLostError', 'LeaseLostError']);
+  });
+
+  test('refuses a unique key on a subscription', () =>
+    assert.rejects(
+      transaction((tx) => client.subscribe(tx, 'a', 'b', { uniqueKey: 'k' })),
+      /unknown option uniqueKey/,
+    ));
 
   test('starts a waiting batch at shutdown', async (t) => {
     const { worker, start, add } = await setUp(t);
