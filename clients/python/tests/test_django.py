@@ -91,6 +91,7 @@ def test_the_worker_runs_tasks_and_keeps_their_results(tasks, pool, tmp_path):
     shouted, reconnected = asyncio.run(tasks.shout.aenqueue("hi")), tasks.lose_connection.enqueue()
     with transaction.atomic():
         credit = forebay.enqueue(connection, "credit", track_for=60)
+        on_loop = forebay.enqueue(connection, "lose_connection", track_for=60)
         stray = forebay.enqueue(connection, "os.abort", max_attempts=1)
 
     with (
@@ -106,10 +107,15 @@ def test_the_worker_runs_tasks_and_keeps_their_results(tasks, pool, tmp_path):
         assert [error.exception_class for error in failed.errors] == [KeyError] * 2
         assert "hunter2 2" in failed.errors[1].traceback
 
-        # The broken connection was replaced, and the new one is closed when its task ends.
-        backend = finished(reconnected).return_value
+        # Each broken connection was replaced, and the new one is closed when its job ends.
+        first = finished(reconnected).return_value
+        second = forebay.wait_for(connection, on_loop, timeout=PATIENCE).result()
         until(
-            lambda: not tasks.query(f"SELECT count(*) FROM pg_stat_activity WHERE pid = {backend}")
+            lambda: (
+                not tasks.query(
+                    f"SELECT count(*) FROM pg_stat_activity WHERE pid IN ({first}, {second})"
+                )
+            )
         )
 
         assert forebay.wait_for(connection, credit, timeout=PATIENCE).result() == "once"

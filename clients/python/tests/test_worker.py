@@ -174,14 +174,13 @@ def test_a_timeout_and_a_cancel_reach_the_handler(site, is_async):
             reasons[job.id] = job.cancel_reason
 
     worker.handle("wait")(wait_async if is_async else wait)
-    slow, unwanted = site.enqueue("wait", timeout=0.3, max_attempts=1), site.enqueue("wait")
+    slow, unwanted = site.enqueue("wait", timeout=1, max_attempts=1), site.enqueue("wait")
     site.start(worker)
     until(lambda: site.get(unwanted).progress == {"percent": 50})
     site.cancel(unwanted)
 
     assert [site.wait(slow).state, site.wait(unwanted).state] == ["dead", "cancelled"]
-    assert reasons[unwanted.id] == "cancelled"
-    assert reasons.get(slow.id, "timeout") == "timeout"
+    assert reasons == {slow.id: "timeout", unwanted.id: "cancelled"}
 
 
 def test_a_handler_that_blocks_the_loop_keeps_its_lease_and_holds_up_no_thread(site):
@@ -334,6 +333,12 @@ def test_a_stop_lets_jobs_finish_and_hands_back_those_that_outlast_the_grace(sit
     successor.handle("k")(lambda job: job.attempt)
     site.start(successor)
     assert site.wait(slow).result() == 1
+
+
+def test_a_stop_that_comes_before_the_start_is_not_missed(site):
+    worker = handlers.create_worker(site.queue)
+    worker.stop()
+    assert site.start(worker).result(PATIENCE) is None
 
 
 def test_a_worker_that_cannot_start_says_why(site, monkeypatch):

@@ -1,5 +1,6 @@
 import os
 
+from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 from django.tasks import task
 
@@ -54,5 +55,12 @@ def credit(job):
         forebay.complete(connection, job, "once")
 
 
+async def lose_connection_async(job):
+    if job.attempt == 1:
+        await sync_to_async(query)("SELECT pg_terminate_backend(pg_backend_pid())")
+    return await sync_to_async(query)("SELECT pg_backend_pid()")
+
+
 def set_up(worker):
+    worker.handle("lose_connection", max_attempts=2, backoff=0.001)(lose_connection_async)
     worker.handle("credit")(credit)

@@ -1,5 +1,5 @@
 """Forebay as a Django app: a migration, two management commands and a `django.tasks` backend."""
 
-from forebay.django._worker import close_old_connections, create_worker
+from forebay.django._worker import create_worker
 
-__all__ = ["close_old_connections", "create_worker"]
+__all__ = ["create_worker"]

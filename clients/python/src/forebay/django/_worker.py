@@ -1,25 +1,37 @@
 """A worker that is set up for a Django project."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
 from typing import Any
 
 import django
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django import db
 
 from forebay import Job, Worker
 from forebay.django import _settings
 
 
-@contextmanager
-def close_old_connections(job: Job[Any]) -> Iterator[None]:
-    """Middleware that treats a job as Django treats a request: it follows `CONN_MAX_AGE`."""
-    db.reset_queries()
-    db.close_old_connections()
-    try:
-        yield
-    finally:
+class ManageConnections:
+    """Middleware that looks after a job's database connections, as Django does a request's."""
+
+    def __init__(self, job: Job[Any]):
+        self._stack = AsyncExitStack()
+
+    def __enter__(self) -> None:
+        db.reset_queries()
         db.close_old_connections()
+
+    def __exit__(self, *_: object) -> None:
+        db.close_old_connections()
+
+    async def __aenter__(self) -> None:
+        # An async handler's queries get a thread of their own, whose connections end with the job.
+        await self._stack.enter_async_context(ThreadSensitiveContext())
+        self._stack.push_async_callback(sync_to_async(db.connections.close_all))
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
 
 
 def create_worker(
@@ -33,5 +45,5 @@ def create_worker(
         "process_setup": django.setup,
     }
     worker = Worker(queues, **(defaults | options))
-    worker.use(close_old_connections)
+    worker.use(ManageConnections)
     return worker
