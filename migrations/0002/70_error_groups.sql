@@ -1,5 +1,17 @@
 -- How dead jobs are grouped by their errors.
 
+-- Internal: a job's errors with one more. It keeps the latest 100, and 2,000 characters of each: the
+-- first, or the last of a Python trace, which ends with its message.
+CREATE OR REPLACE FUNCTION forebay.add_error(errors jsonb, attempt integer, error text) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN jsonb_typeof(errors) IS DISTINCT FROM 'array' THEN '[]'
+                WHEN jsonb_array_length(errors) >= 100 THEN errors - 0
+                ELSE errors END
+        || jsonb_build_object('attempt', attempt, 'at', statement_timestamp(), 'error', CASE
+            WHEN starts_with(error, 'Traceback (most recent call last)') AND length(error) > 2000
+            THEN chr(8230) || right(error, 1999) ELSE left(error, 2000) END)
+$$;
+
 -- Internal: an error with # for its numbers and ids: UUIDs, mail addresses, and words that have a digit.
 -- HTTP statuses and exit codes stay, since they say what went wrong rather than to whom.
 CREATE OR REPLACE FUNCTION forebay.error_pattern(error text) RETURNS text LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
@@ -16,10 +28,10 @@ DECLARE
     pattern text := format(replace(replace(general, '%', '%%'), chr(1), '%s'),
         VARIADIC ARRAY(SELECT (regexp_matches(replace(error, chr(1), '') COLLATE "C", code, 'gi'))[1]));
     -- Where a long error was cut depends on how wide its numbers were, so the text near the cut is left out.
-    safe integer := CASE WHEN length(pattern) > 1200 THEN 1000 ELSE 250 END;
+    safe integer := CASE WHEN length(pattern) > 1600 THEN 1600 WHEN length(pattern) > 1000 THEN 1000 ELSE 250 END;
 BEGIN
     RETURN CASE
-        -- `forebay work` keeps the end of what a program prints, and marks the cut with an ellipsis.
+        -- Of a Python trace or a program's output the end is kept, after an ellipsis.
         WHEN starts_with(error, chr(8230)) AND octet_length(error) >= 1800 THEN chr(8230) || right(pattern, safe)
         WHEN length(error) >= 2000 THEN left(pattern, safe) || chr(8230)
         ELSE pattern END;

@@ -155,3 +155,47 @@ async fn parked_jobs_are_not_read_until_their_option_is_known() {
     assert!((1..10).contains(&read), "{read} rows were read");
     assert_eq!(run("SELECT count(*) FROM forebay.scheduled_jobs").await, Some(1000));
 }
+
+#[tokio::test]
+async fn settling_and_pruning_read_none_of_what_is_kept() {
+    let rig = Rig::new().await;
+    let mut connection = rig.pool.acquire().await.unwrap().detach();
+    let mut run = async |text: &str| run(&rig, &mut connection, text).await;
+    let settle = |first, last| {
+        format!(
+            "SELECT forebay.prune(10); SELECT forebay.settle('{{q}}', '{{1}}', '{{{first}}}', '{{{last}}}')"
+        )
+    };
+    let add_tracked = |first, last| {
+        format!(
+            r#"{}; UPDATE forebay.in_flight_jobs SET options = '{{"track_for": 3600}}';
+               INSERT INTO forebay.records SELECT id, queue, kind, 12, 0, '' FROM forebay.in_flight_jobs"#,
+            add(first, last)
+        )
+    };
+    run(&format!(
+        "BEGIN; {} EXECUTE configure('', '0'); RESET idle_in_transaction_session_timeout;
+         SELECT forebay.set_queue('q', keep_history => '1 hour', keep_dead => '1 hour', dead_blocks_key => true);
+         {}; ANALYZE forebay.records, forebay.history_entries, forebay.dead_jobs; {}",
+        prepare!("enqueuer" / "configure"("text, text")),
+        add_tracked(1, 1),
+        settle(1, 1)
+    ))
+    .await;
+    // The dead jobs are long past their time, but hold up their order keys.
+    run(&format!(
+        "{}; {}; INSERT INTO forebay.dead_jobs ({JOB_COLUMNS}, run_at, attempt, died_at)
+         SELECT {JOB_COLUMNS}, run_at, 1, 'epoch' FROM forebay.staged_jobs",
+        add_tracked(1000, 6000),
+        settle(1000, 5999)
+    ))
+    .await;
+    let tables = "records|history_entries|dead_jobs";
+    let rows_read = ROWS_READ.replace("leases|in_flight_jobs|staged_jobs", tables);
+    let before = run(&rows_read).await.unwrap();
+    assert_eq!(run(&settle(6000, 6000)).await, Some(1));
+    let read = run(&rows_read).await.unwrap() - before;
+    assert!((1..20).contains(&read), "{read} rows were read");
+    let ended = "SELECT count(*) FROM forebay.records WHERE state = 'completed' AND payload = '1'";
+    assert_eq!(run(ended).await, Some(5002));
+}

@@ -1,7 +1,7 @@
 //! Searching for jobs, and changing dead ones in bulk, from Rust.
 
 use forebay::{DeadFilter, ErrorKind, JobFilter, Memory, Paging, Precision};
-use forebay_tests::puppet::Tally;
+use forebay_tests::puppet::{Puppet, Tally};
 use forebay_tests::rig::Rig;
 
 /// Adds the dead jobs 1 to 6. The odd ones timed out, and the even ones were refused.
@@ -92,6 +92,22 @@ async fn each_group_of_traces_shows_the_line_that_differs() {
         "ValueError: no",
     ];
     assert_eq!(groups(error).await, lines.map(|line| (20, line.into())));
+}
+
+#[tokio::test]
+async fn a_long_python_trace_keeps_its_message_from_sql_and_from_a_worker() {
+    let frames = "  File \"app.py\", line 7, in run\n    run()\n".repeat(100);
+    let trace = format!("Traceback (most recent call last):\n{frames}");
+    let error = format!("'{trace}' || (ARRAY['KeyError: ', 'OSError: '])[n % 2 + 1] || n * n");
+    assert_eq!(groups(&error).await, [(30, "KeyError: #".into()), (30, "OSError: #".into())]);
+
+    let rig = Rig::new().await;
+    let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
+    let id = rig.enqueue("max_attempts => 1").await;
+    puppet.next().await.fail(format!("{trace}KeyError: é"));
+    let stored = rig.until_state(id, "dead").await.1.unwrap();
+    assert!(stored.starts_with('…') && stored.ends_with("KeyError: é"), "{stored}");
+    assert_eq!(stored.chars().count(), 2000);
 }
 
 #[tokio::test]

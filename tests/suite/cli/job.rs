@@ -45,7 +45,8 @@ async fn enqueue_stores_the_options_that_job_shows() {
             "output": null, "errors": [], "holder": null, "holder_error": null,
             "delivery": "stream", "unique_key": "monthly", "payload": {}, "headers": null,
             "enqueued_at": enqueued, "run_at": enqueued, "expires_at": "2999-01-01T00:00:00Z",
-            "started_at": null, "ended_at": null, "workflow": null,
+            "started_at": null, "ended_at": null, "workflow": null, "died_at": null,
+            "unread": null, "cancel_requested": false, "handed_off": false, "private": true,
         })
     );
     assert!(site.error("job 999", 1).contains("no job has the id 999"));
@@ -161,7 +162,8 @@ async fn a_kind_has_its_timeout_and_backoff_until_it_is_reset() {
         site.json("kind set stuck --timeout 50ms --max-backoff 10ms"),
         json!({
             "kind": "stuck", "timeout_seconds": 0.05, "backoff_seconds": null,
-            "backoff_factor": null, "max_backoff_seconds": 0.01,
+            "backoff_factor": null, "max_backoff_seconds": 0.01, "max_attempts": null,
+            "track_for_seconds": null,
         })
     );
     let policy = "SELECT options FROM forebay.kind_options";

@@ -375,3 +375,29 @@ async fn a_workflow_needs_only_the_grants_on_its_own_page() {
         );
     }
 }
+
+#[tokio::test]
+async fn history_retention_and_counts_by_minute_need_no_further_grant() {
+    let secured = Secured::start().await;
+    let (rig, mut producer) = (&secured.rig, secured.connect("producer").await);
+    rig.execute(
+        "SELECT forebay.set_queue('default', keep_history => '1 hour', keep_dead => '1 s')",
+    )
+    .await;
+    let _enqueuer = start_enqueuer(secured.backend("enqueuer"));
+    let until = async |condition: &str| {
+        eventually(condition, async || rig.value::<bool>(&format!("SELECT {condition}")).await)
+            .await;
+    };
+    let unread = rig.enqueue("").await;
+    until("EXISTS (SELECT FROM forebay.minute_backlogs WHERE waiting = 1)").await;
+    rig.client.cancel(&mut producer, unread).await.unwrap();
+    rig.until_state(unread, "cancelled").await;
+
+    let mut puppet = Puppet::start(secured.backend("worker"));
+    rig.enqueue_many("default", 2).await;
+    puppet.next().await.complete();
+    puppet.next().await.fail(Failure::permanent("no"));
+    until("count(*) = 3 FROM forebay.job_history").await;
+    secured.assert_nothing_was_refused().await;
+}

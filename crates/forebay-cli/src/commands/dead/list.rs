@@ -36,7 +36,8 @@ fn table(page: JobPage<DeadJobPreview>) -> String {
         return "No dead jobs.".into();
     }
     output::table(page.jobs.into_iter().map(|job| {
-        let error = output::shorten(&job.error_line.unwrap_or_default(), ERROR_CHARS);
+        let whole = job.last_error.filter(|error| error.chars().count() <= ERROR_CHARS);
+        let error = output::shorten(&whole.or(job.error_line).unwrap_or_default(), ERROR_CHARS);
         [
             Cell::number("ID", job.id),
             Cell::text("QUEUE", job.queue),

@@ -26,7 +26,7 @@ impl AttemptError {
         self.at
     }
 
-    /// The error's first 2,000 characters.
+    /// Up to 2,000 characters of the error.
     pub fn message(&self) -> &str {
         &self.message
     }

@@ -84,10 +84,16 @@ impl FailureKind {
     }
 }
 
-/// Cuts an error message to the stored length. It also replaces NUL, which Postgres would reject
-/// along with the whole batch.
+/// Cuts an error message to the stored length, as the SQL function `add_error` does. It also replaces
+/// NUL, which Postgres would reject along with the whole batch.
 pub(crate) fn storable(error: &str) -> String {
-    error.chars().take(ERROR_CHARS).map(|c| if c == '\0' { '\u{FFFD}' } else { c }).collect()
+    let excess = error.chars().count().saturating_sub(ERROR_CHARS);
+    // A Python trace ends with its message.
+    let kept: String = match excess > 0 && error.starts_with("Traceback (most recent call last)") {
+        true => std::iter::once('…').chain(error.chars().skip(excess + 1)).collect(),
+        false => error.chars().take(ERROR_CHARS).collect(),
+    };
+    kept.replace('\0', "\u{FFFD}")
 }
 
 /// What became of a job when its failure was recorded.

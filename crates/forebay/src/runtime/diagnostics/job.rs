@@ -95,7 +95,7 @@ pub struct FailedAttempt {
     pub attempt: i32,
     /// When it failed, in RFC 3339.
     pub at: String,
-    /// The error's first 2,000 characters.
+    /// Up to 2,000 characters of the error.
     pub error: String,
 }
 
