@@ -24,8 +24,11 @@ impl Backlogs {
     /// Takes a sample. One empty sample after another is dropped, so an idle leader makes no call.
     pub(super) fn sample(&mut self, queues: &[Queue], counts: &Counts) {
         let backlog = |queue: &Queue| {
-            let staged = counts.of(&queue.name)?.status.staged();
-            let waiting = queue.load().undelivered + queue.in_flight.stale.len() + queue.listed();
+            let status = &counts.of(&queue.name)?.status;
+            // Jobs that were sent since the count are among its staged ones, and must not count twice.
+            let unread = (queue.load().undelivered + queue.in_flight.stale.len()) as u64;
+            let (staged, waiting) =
+                (status.staged(), unread.min(status.in_flight()) + queue.listed() as u64);
             (staged > 0 || waiting > 0).then(|| (queue.name.to_string(), json!([staged, waiting])))
         };
         let sample = Map::from_iter(queues.iter().filter_map(backlog));
