@@ -103,6 +103,7 @@ def test_the_worker_runs_tasks_and_keeps_their_results(tasks, pool, tmp_path):
         assert (again.args, again.kwargs, again.attempts) == ([2**70], {"second": 1}, 1)
         assert again.enqueued_at <= again.started_at <= again.finished_at
         assert finished(shouted).return_value == "HI"
+        assert finished(tasks.refund.enqueue(5)).return_value == {"cents": 5}
         assert (finished(failed).status, failed.attempts) == ("FAILED", 2)
         assert [error.exception_class for error in failed.errors] == [KeyError] * 2
         assert "hunter2 2" in failed.errors[1].traceback

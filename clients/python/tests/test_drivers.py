@@ -21,7 +21,7 @@ import forebay
 AWKWARD = {
     "big": 2**200 + 1,
     "exact": Decimal("12345678901234567890.000000000000000001"),
-    "float": 0.1,
+    "floats": [0.1, 1e23, -1.7976931348623157e308, '"1e+23'],
     "text": 'it\'s %s $1 :given \\u0000 \\ "forebay.x" ü 😀\n\u2028',
     "null": None,
 }
@@ -154,6 +154,13 @@ def test_a_job_commits_or_rolls_back_with_the_transaction_and_keeps_every_digit(
     assert job.id > 2**53
     assert site.stored("id") == [(job.id,)]
     assert call_in(begin(site.url), "get_job", job).payload == AWKWARD
+
+
+@pytest.mark.parametrize("begin", TRANSACTIONS)
+def test_an_error_from_postgres_does_not_quote_the_payload(site, begin):
+    with pytest.raises(Exception, match="priority must") as raised:
+        call_in(begin(site.url), "enqueue", "k", "hunter2", priority=1000)
+    assert "hunter2" not in str(raised.value)
 
 
 def test_every_driver_completes_a_job_once_and_reports_a_lost_lease(site):

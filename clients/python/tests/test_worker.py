@@ -248,6 +248,55 @@ def test_each_job_of_a_batch_has_its_own_outcome(site):
     assert "a result for each job" in errors(site.wait(miscount))[0]
 
 
+def test_a_batch_is_not_charged_for_one_job_that_was_cancelled(site):
+    unwanted, other = site.enqueue_many("settle", [1, 2])
+    single = site.enqueue("settle", max_attempts=1)
+    worker = site.worker()
+
+    @worker.handle_batch("settle", size=3, within=2)
+    def settle(jobs):
+        with psycopg.connect(site.url) as connection:
+            forebay.cancel(connection, unwanted)
+        with psycopg.connect(site.url) as connection:
+            forebay.complete_many(connection, jobs)
+
+    site.start(worker)
+    states = [site.wait(job).state for job in (unwanted, other, single)]
+    assert states == ["cancelled", "completed", "dead"]
+    assert site.get(other).errors == []
+
+
+def test_a_batch_that_completes_twice_is_charged(site):
+    jobs = site.enqueue_many("twice", [1, 2], max_attempts=2, backoff=0.001)
+    worker = site.worker()
+
+    @worker.handle_batch("twice", size=2, within=600)
+    def twice(jobs):
+        with psycopg.connect(site.url) as connection:
+            forebay.complete_many(connection, jobs)
+            forebay.complete_many(connection, jobs)
+
+    site.start(worker)
+    assert [len(site.wait(job).errors) for job in jobs] == [2, 2]
+
+
+def test_a_subscription_has_no_unique_key(site):
+    with pytest.raises(TypeError, match="unknown option 'unique_key'"):
+        forebay.subscribe(site.db, "name", "topic", unique_key="k")
+
+
+def test_a_generator_is_refused_as_a_handler():
+    def steps(job):
+        yield
+
+    async def async_steps(job):
+        yield
+
+    for handler in (steps, async_steps):
+        with pytest.raises(TypeError, match="generator"):
+            forebay.Worker().handle("k")(handler)
+
+
 def test_a_stop_runs_the_batch_that_is_being_gathered(site):
     worker = site.worker()
     worker.handle_batch("double", size=3, within=600)(handlers.double_each)

@@ -115,6 +115,10 @@ def _sqlalchemy(given: Any, statement: Statement) -> Any:
     sql = sys.modules["sqlalchemy"].text(statement.sql.replace("$1", ":given"))
     try:
         return connection.execute(sql, {"given": statement.parameter}).scalar_one()
+    except sys.modules["sqlalchemy.exc"].StatementError as error:
+        # Its message would quote the payload.
+        error.hide_parameters = True
+        raise
     finally:
         if must_end:
             # The transaction holds only this read. A rollback would expire the session's objects.

@@ -45,7 +45,7 @@ class Link(Protocol):
 class Job(Generic[Payload]):
     """One attempt at a job. Write `Job[MyTypedDict]` to give the payload a type."""
 
-    __slots__ = ("_completed_with", "_completing", "_fields", "_link", "cancel_reason", "payload")
+    __slots__ = ("_completed_with", "_completions", "_fields", "_link", "cancel_reason", "payload")
 
     payload: Payload
     cancel_reason: CancelReason | None
@@ -55,7 +55,7 @@ class Job(Generic[Payload]):
     def __init__(self, fields: Message, link: Link):
         self._fields = fields
         self._link = link
-        self._completing = False
+        self._completions = 0
         self.cancel_reason = None
 
     def __repr__(self) -> str:
@@ -146,7 +146,7 @@ class Job(Generic[Payload]):
         return WorkflowInfo._from(_value(await _awaited(self._request("workflow"))))
 
     def _send_progress(self, progress: object) -> Future[Message]:
-        if self._completing:
+        if self._completions:
             raise Error("a job cannot report progress once `complete` has been called")
         text = _json.dumps_limited("progress", progress, _MAX_PROGRESS_BYTES)
         return self._request("progress", progress=text)

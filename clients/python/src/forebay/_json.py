@@ -13,6 +13,7 @@ from uuid import UUID
 _MARK = secrets.token_hex(16)
 _MARKED = re.compile(f'"{_MARK}([^"]*)"')
 _ESCAPED_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
+_STRING_OR_LARGE_FLOAT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|([\d.]+e\+\d+)')
 
 
 def _convert(value: object) -> str:
@@ -25,6 +26,11 @@ def _convert(value: object) -> str:
     if isinstance(value, UUID):
         return str(value)
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
+def _with_point(token: re.Match[str]) -> str:
+    """Postgres would store 1e+23 as an integer, and that int does not equal the float."""
+    return f"{Decimal(token[1]):f}.0" if token[1] else token[0]
 
 
 def _parse_fraction(text: str) -> float | Decimal:
@@ -57,6 +63,8 @@ def dumps(value: object) -> str:
             text.encode()
         except UnicodeEncodeError:
             raise ValueError("JSON cannot hold a lone surrogate") from None
+    if "e+" in text:
+        text = _STRING_OR_LARGE_FLOAT.sub(_with_point, text)
     return _MARKED.sub(r"\1", text) if _MARK in text else text
 
 

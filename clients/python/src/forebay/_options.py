@@ -42,18 +42,13 @@ class Placement(TypedDict, total=False):
     private: bool | None
 
 
-class Admission(Placement, total=False):
-    """Whether a job is enqueued, and how long it first waits."""
+class EventOptions(Placement, total=False):
+    """The options of `publish`."""
 
-    delay: Duration | None
     unique_key: str | None
     unique_for: Duration | None
     debounce: bool | None
-
-
-class EventOptions(Admission, total=False):
-    """The options of `publish`."""
-
+    delay: Duration | None
     run_at: datetime | None
     expires_at: datetime | None
 
@@ -69,12 +64,13 @@ class Options(EventOptions, Policy, total=False):
     callback: Literal["completed", "failed", "ended"] | None
 
 
-class SubscriptionOptions(Admission, Policy, total=False):
+class SubscriptionOptions(Placement, Policy, total=False):
     """The options of `subscribe`."""
 
     queue: str | None
     kind: str | None
     filter: Mapping[str, object] | None
+    delay: Duration | None
     expires_in: Duration | None
     track_for: Duration | None
     ignore_keys: bool | None

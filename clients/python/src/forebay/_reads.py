@@ -66,7 +66,7 @@ class JobInfo:
     priority: int
     tenant: str | None
     payload: Any
-    """None once the job has completed or been cancelled."""
+    """None once a private job has completed or been cancelled."""
     progress: Any
     output: Any
     errors: list[JobError]

@@ -201,7 +201,7 @@ def complete_many(
     rows = []
     for job, output in zip(jobs, encoded, strict=True):
         # This comes first, so that a handler which swallows the statement's error does not succeed.
-        job._completing = True
+        job._completions += 1
         job._completed_with = output
         rows.append({"id": job.id, "entry_id": job._fields["entry_id"], "output": output})
     # A job made by the test helpers has no schema, since it has no row to complete.

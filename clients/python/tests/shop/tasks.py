@@ -41,13 +41,19 @@ def lose_connection(context):
     return query("SELECT pg_backend_pid()")
 
 
-@task(takes_context=True, timeout=0.5)
+@task(takes_context=True, timeout=3)
 def hang_in_a_transaction(context):
     with transaction.atomic():
         query("SELECT pg_advisory_xact_lock(7)")
         while context.attempt == 1:
             query("SELECT pg_sleep(0.05)")
     return context.attempt
+
+
+@task(takes_context=True)
+def refund(context, cents):
+    with transaction.atomic():
+        forebay.complete(connection, context.job, {"cents": cents})
 
 
 def credit(job):

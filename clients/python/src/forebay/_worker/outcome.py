@@ -25,7 +25,7 @@ def outcome(job: Job[Any], result: object) -> Message:
     ref = job._fields["ref"]
     if isinstance(result, BaseException):
         return {"ref": ref, **_failure(job, result)}
-    if job._completing:
+    if job._completions:
         return {"type": "committed", "ref": ref}
     # Only these jobs keep an output, so the handler of any other may return what it likes.
     if result is None or not (job._fields.get("tracked") or job._fields.get("workflow")):

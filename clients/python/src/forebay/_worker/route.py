@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from forebay import _json
 from forebay._job import Job
-from forebay.errors import Permanent
+from forebay.errors import LeaseLost, Permanent, Snooze
 
 Middleware: TypeAlias = Callable[
     [Job[Any]], AbstractContextManager[object] | AbstractAsyncContextManager[object]
@@ -27,6 +27,11 @@ class Route:
     batch_size: int | None = None
     """None if the handler takes one job, and not a list."""
     batch_wait: float = 0
+
+    def __post_init__(self) -> None:
+        # Calling one runs none of its code, so its jobs would complete with their work undone.
+        if inspect.isgeneratorfunction(self.handler) or inspect.isasyncgenfunction(self.handler):
+            raise TypeError("a handler cannot be a generator")
 
     @cached_property
     def is_async(self) -> bool:
@@ -53,6 +58,7 @@ class Route:
                 results.update(zip(ready, await self._call(ready), strict=True))
             except BaseException as error:
                 results.update(dict.fromkeys(ready, error))
+                results.update(dict.fromkeys(_blameless(ready, error), Snooze(0)))
         for job, stack in reversed(stacks):
             results[job] = await _leave(stack, results[job])
         return results
@@ -94,6 +100,15 @@ class Route:
         if isinstance(answer, list | tuple) and len(answer) == len(jobs):
             return answer
         raise TypeError("a batch handler must return None, or a list with a result for each job")
+
+
+def _blameless(jobs: list[Job[Any]], error: BaseException) -> list[Job[Any]]:
+    """The jobs of a batch that could not complete because one was cancelled or taken back."""
+    # A second `complete` may fail because of the first, and would then do so for ever.
+    if not isinstance(error, LeaseLost) or len(jobs) == 1 or any(j._completions > 1 for j in jobs):
+        return []
+    # A job with one attempt may not run twice.
+    return [job for job in jobs if job._completions and job.max_attempts > 1]
 
 
 def _read_payload(job: Job[Any]) -> None:

@@ -132,8 +132,6 @@ def run_task(job: Job[Any]) -> object:
     sender = type(task.get_backend())
     task_started.send(sender, task_result=result)
     context = [ForebayContext(task_result=result, job=job)] if task.takes_context else []
-    # The task may change its arguments, and the result keeps them as they were enqueued.
-    call = {"args": normalize_json(result.args), "kwargs": normalize_json(result.kwargs)}
     failure = None
     try:
         value = task.call(*context, *result.args, **result.kwargs)
@@ -144,7 +142,7 @@ def run_task(job: Job[Any]) -> object:
     else:
         try:
             value = normalize_json(value)
-            _json.dumps_output({"value": value})
+            _json.dumps_output(value)
         except (TypeError, ValueError) as error:
             failure = forebay.Permanent(
                 f"the task succeeded, but its result cannot be stored: {error}"
@@ -159,11 +157,7 @@ def run_task(job: Job[Any]) -> object:
     task_finished.send_robust(
         sender, task_result=_ended(result, TaskResultStatus.SUCCESSFUL, value)
     )
-    # A completed job no longer has its payload, so its output keeps the arguments if they fit.
-    with suppress(ValueError):
-        _json.dumps_output(output := {"value": value, **call})
-        return output
-    return {"value": value}
+    return value
 
 
 def _find_task(path: str, backend: str | None, queue: str, priority: int) -> Task[..., Any]:
@@ -217,18 +211,17 @@ def _ended(
 
 
 def _stored_result(task: Task[..., Any], job: JobInfo) -> TaskResult[..., Any]:
-    stored = job.payload or job.output
-    stored = stored if isinstance(stored, dict) else {}
+    call = job.payload if isinstance(job.payload, dict) else {}
     # A job in flight may still be waiting for a worker.
     last_failure = job.errors[-1].at if job.errors else job.enqueued_at
     has_started = job.started_at is not None and job.started_at > last_failure
     is_running = job.state == "in_flight" and has_started
     attempts = job.attempt - (job.state == "in_flight" and not has_started)
     status = TaskResultStatus.RUNNING if is_running else TaskResultStatus.READY
-    result = _result(task, job.id, stored, status, job.enqueued_at, attempts, job.started_at)
+    result = _result(task, job.id, call, status, job.enqueued_at, attempts, job.started_at)
     result.errors.extend(_task_error(error.message) for error in job.errors)
     if job.state == "completed":
-        return _ended(result, TaskResultStatus.SUCCESSFUL, stored.get("value"), job.ended_at)
+        return _ended(result, TaskResultStatus.SUCCESSFUL, job.output, job.ended_at)
     if job.state == "cancelled":
         result.errors.append(TaskError(exception_class_path="forebay.Cancelled", traceback=""))
     if job.state in ("dead", "cancelled"):
