@@ -340,6 +340,32 @@ tests:
               summary: Queue mail is paused, and a job has waited over an hour.
               runbook_url: docs/runbook.md#forebayqueueleftpaused
 
+  - name: a tenant's pause matters only once it has lasted, and jobs wait
+    interval: 1m
+    input_series:
+      - series: forebay_paused_tenants{queue="mail"}
+        values: 1x61
+      - series: forebay_jobs{queue="mail", state="staged"}
+        values: 3x61
+      - series: forebay_paused_tenants{queue="idle"}
+        values: 1x61
+      - series: forebay_jobs{queue="idle", state="staged"}
+        values: 0x61
+      - series: forebay_paused_tenants{queue="resumed"}
+        values: 1x30 0x30
+      - series: forebay_jobs{queue="resumed", state="staged"}
+        values: 3x61
+    alert_rule_test:
+      - eval_time: 59m
+        alertname: ForebayTenantLeftPaused
+      - eval_time: 61m
+        alertname: ForebayTenantLeftPaused
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: mail}
+            exp_annotations:
+              summary: Queue mail has had a paused tenant and waiting jobs for an hour.
+              runbook_url: docs/runbook.md#forebaytenantleftpaused
+
   - name: a list that is read, and a stream, are left alone
     interval: 1m
     input_series:

@@ -170,6 +170,16 @@ groups:
           summary: Queue {{ $labels.queue }} is paused, and a job has waited over an hour.
           runbook_url: docs/runbook.md#forebayqueueleftpaused
 
+      - alert: ForebayTenantLeftPaused
+        expr: |
+          max by (namespace, queue) (forebay_paused_tenants) > 0
+          and max by (namespace, queue) (forebay_jobs{state="staged"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Queue {{ $labels.queue }} has had a paused tenant and waiting jobs for an hour.
+          runbook_url: docs/runbook.md#forebaytenantleftpaused
+
       - alert: ForebayNoStandby
         expr: count by (namespace) (forebay_enqueuer_leader) == 1
         for: 15m

@@ -77,13 +77,13 @@ BEGIN
                  ELSE 'scheduled' END AS fate
         FROM timed
     ), buried AS (
-        INSERT INTO forebay.dead_jobs (:job_columns, tenant, run_at, attempt, errors)
-        SELECT :job_columns, nullif(tenant, ''), run_at, charged,
+        INSERT INTO forebay.dead_jobs (:columns_but_queue, queue, tenant, run_at, attempt, errors)
+        SELECT :columns_but_queue, coalesce(move_to, queue), nullif(tenant, ''), run_at, charged,
             CASE WHEN spent THEN history ELSE forebay.add_expiry(history, charged) END
         FROM judged WHERE fate = 'dead'
     ), waiting AS (
-        INSERT INTO forebay.scheduled_jobs (:job_columns, tenant, run_at, attempt, errors)
-        SELECT :job_columns, tenant, next_run, charged, history
+        INSERT INTO forebay.scheduled_jobs (:columns_but_queue, queue, tenant, run_at, attempt, errors)
+        SELECT :columns_but_queue, coalesce(move_to, queue), tenant, next_run, charged, history
         FROM judged WHERE fate = 'scheduled'
     ), forgotten AS (
         -- The output of an attempt that did not complete must not pass for the next one's.

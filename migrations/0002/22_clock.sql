@@ -29,7 +29,7 @@ BEGIN
     DELETE FROM forebay.lease_workers WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM forebay.lease_workers WHERE seen_at > ahead FOR UPDATE SKIP LOCKED));
 
-    UPDATE forebay.cron_entries SET done_to = least(done_to, now()), due_at = 'epoch'
+    UPDATE forebay.cron_entries SET done_to = least(done_to, now()), due_at = CASE WHEN NOT paused THEN timestamptz 'epoch' END
     WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM forebay.cron_entries
         -- A schedule that has an error is tried again after a minute.

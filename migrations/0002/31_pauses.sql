@@ -60,12 +60,25 @@ BEGIN
                                  CASE WHEN rate IS NOT NULL THEN coalesce(per, '1 second') END, false, NULL), NULL);
 END $$;
 
+-- Internal: warns if nothing is known of this queue. A misspelt pause would leave the real one running.
+CREATE FUNCTION forebay.warn_if_unknown(queue text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF forebay.fault(queue => coalesce(queue, '')) IS NULL
+        AND NOT EXISTS (SELECT FROM forebay.queues AS own WHERE own.queue = warn_if_unknown.queue)
+        AND NOT EXISTS (SELECT FROM forebay.staged_jobs AS job WHERE job.queue = warn_if_unknown.queue) THEN
+        RAISE NOTICE 'until now, queue % has had neither a job nor a setting', queue
+            USING HINT = 'If the name is misspelt, delete_queue removes it.';
+    END IF;
+END $$;
+
 ALTER FUNCTION forebay.pause RENAME TO replaced_pause;
 
 -- Pauses a queue or one of its tenants, until the given time or else until it is resumed. It replaces
 -- an earlier pause of the same scope.
 CREATE FUNCTION forebay.pause(queue text, tenant text DEFAULT NULL, until timestamptz DEFAULT NULL) RETURNS void
 LANGUAGE sql AS $$
+    SELECT forebay.warn_if_unknown(queue);
     SELECT forebay.change_rule((queue, tenant, NULL, NULL, NULL, NULL, until), until IS NULL)
 $$;
 DO $$ BEGIN PERFORM forebay.finish_replacing('pause'); END $$;

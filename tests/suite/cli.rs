@@ -19,6 +19,7 @@ mod locked_down;
 mod logs;
 mod metrics;
 mod obstacles;
+mod operations;
 mod redis_hosts;
 mod redis_urls;
 mod tls;

@@ -12,13 +12,14 @@ mod pipe;
 mod program;
 mod settings;
 mod signals;
+mod suggest;
 mod text;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 
 use crate::settings::Settings;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
     let result = match Cli::try_parse() {
         Ok(cli) => run(cli),
         Err(error) => match exit::from_parsing(&error) {
-            Some(error) => Err(error),
+            Some(error) => Err(suggest::subcommand(&Cli::command()).map_or(error, exit::usage)),
             None => return exit::after_help(&error),
         },
     };

@@ -140,9 +140,14 @@ pub(crate) fn ids(ids: &[i64]) -> String {
     format!("{}{}", named.join(", "), if ids.len() > IDS_NAMED { ", …" } else { "" })
 }
 
-/// A subscription's options in the words of their flags, such as `timeout 30s`. Headers are only
-/// named, since one may hold a token.
+/// A subscription's options, as [`job_options`] writes them.
 pub(crate) fn subscription_options(subscription: &SubscriptionStatus) -> Vec<String> {
+    job_options(subscription.options())
+}
+
+/// Options in the words of their flags, such as `timeout 30s`. Headers are only
+/// named, since one may hold a token.
+pub(crate) fn job_options(options: &serde_json::Map<String, Value>) -> Vec<String> {
     let describe = |(name, value): (&String, &Value)| {
         let flag = name.replace('_', "-");
         let is_duration = !matches!(&**name, "max_attempts" | "priority" | "backoff_factor");
@@ -157,7 +162,7 @@ pub(crate) fn subscription_options(subscription: &SubscriptionStatus) -> Vec<Str
         };
         format!("{flag} {}", escape(&shown))
     };
-    subscription.options().iter().map(describe).collect()
+    options.iter().map(describe).collect()
 }
 
 /// `1 job`, `2 jobs`.

@@ -20,6 +20,7 @@ fn a_schedule_is_set_listed_in_its_own_zone_replaced_and_removed() {
         json!([{
             "name": "nightly", "cron": "30 2 * * *", "time_zone": "Asia/Kolkata", "missed": "skip",
             "queue": "mail", "kind": "report", "last_tick": null, "next_ticks": null, "error": null,
+            "payload": {}, "options": {}, "paused": false,
         }])
     );
 

@@ -2,12 +2,13 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use forebay::{Missed, Schedule, ScheduleStatus};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 use sqlx::Connection;
 
 use super::with_postgres;
@@ -15,14 +16,23 @@ use crate::flags::Template;
 use crate::output::{self, Cell, Format};
 use crate::settings::Settings;
 
+/// How much of a payload fits in the table. `--json` gives all of it.
+const PAYLOAD_CHARS: usize = 40;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Create or replace a schedule, and print its next runs
     Set(Box<Set>),
-    /// List the schedules, with the next three runs of each
+    /// List the schedules, with the options and the next three runs of each
     List(Format),
     /// Remove a schedule; jobs that it has already enqueued stay
-    Remove(Remove),
+    Remove(Named),
+    /// Enqueue a schedule's job now, and print its id; its other runs are not affected
+    Run(Named),
+    /// Skip a schedule's runs until it is resumed, even if it is set again
+    Pause(Named),
+    /// Undo a pause; the runs that fell within it are not made up
+    Resume(Named),
 }
 
 #[derive(clap::Args)]
@@ -44,7 +54,7 @@ pub(crate) struct Set {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Remove {
+pub(crate) struct Named {
     /// The schedule's name
     name: String,
     #[command(flatten)]
@@ -59,6 +69,9 @@ struct Entry<'a> {
     missed: String,
     queue: &'a str,
     kind: &'a str,
+    payload: Box<RawValue>,
+    options: &'a Map<String, Value>,
+    paused: bool,
     last_tick: Option<String>,
     next_ticks: Vec<String>,
     error: Option<&'a str>,
@@ -76,6 +89,9 @@ impl<'a> From<&'a ScheduleStatus> for Entry<'a> {
             missed: schedule.missed().to_string(),
             queue: schedule.queue(),
             kind: schedule.kind(),
+            payload: RawValue::from_string(schedule.payload().into()).unwrap_or_default(),
+            options: schedule.options(),
+            paused: schedule.is_paused(),
             last_tick: schedule.last_tick().as_ref().map(local),
             next_ticks: schedule.next_ticks().iter().map(local).collect(),
             error: schedule.error(),
@@ -94,6 +110,9 @@ pub(super) async fn run(command: Command, settings: &Settings) -> Result<()> {
         Command::Set(args) => set(*args, settings).await,
         Command::List(format) => list(format, settings).await,
         Command::Remove(args) => remove(args, settings).await,
+        Command::Run(args) => run_now(args, settings).await,
+        Command::Pause(args) => set_paused(args, true, settings).await,
+        Command::Resume(args) => set_paused(args, false, settings).await,
     }
 }
 
@@ -117,12 +136,35 @@ async fn list(format: Format, settings: &Settings) -> Result<()> {
     format.print(schedules.iter().map(Entry::from).collect(), table)
 }
 
-async fn remove(args: Remove, settings: &Settings) -> Result<()> {
-    let name = args.name.as_str();
-    if !with_postgres(settings, async |client, db| client.remove_schedule(db, name).await).await? {
-        bail!("no schedule is named {name}; see `forebay cron list`");
-    }
-    args.format.print(json!({ "removed": name }), |_| format!("Removed schedule {name}."))
+async fn remove(Named { name, format }: Named, settings: &Settings) -> Result<()> {
+    let remove =
+        with_postgres(settings, async |client, db| client.remove_schedule(db, &name).await);
+    remove.await?.then_some(()).ok_or_else(|| unknown(&name))?;
+    format.print(json!({ "removed": name }), |_| format!("Removed schedule {name}."))
+}
+
+async fn run_now(Named { name, format }: Named, settings: &Settings) -> Result<()> {
+    let run = with_postgres(settings, async |client, db| client.run_schedule(db, &name).await);
+    let id = run.await?.ok_or_else(|| unknown(&name))?;
+    format.print(json!({ "id": id }), |_| id.to_string())
+}
+
+async fn set_paused(
+    Named { name, format }: Named,
+    paused: bool,
+    settings: &Settings,
+) -> Result<()> {
+    let set = with_postgres(settings, async |client, db| match paused {
+        true => client.pause_schedule(db, &name).await,
+        false => client.resume_schedule(db, &name).await,
+    });
+    set.await?.then_some(()).ok_or_else(|| unknown(&name))?;
+    let text = format!("Schedule {name} is {}.", if paused { "paused" } else { "resumed" });
+    format.print(json!({ "name": name, "paused": paused }), |_| text)
+}
+
+fn unknown(name: &str) -> anyhow::Error {
+    anyhow!("no schedule is named {name}; see `forebay cron list`")
 }
 
 fn table(entries: Vec<Entry<'_>>) -> String {
@@ -132,8 +174,13 @@ fn table(entries: Vec<Entry<'_>>) -> String {
     let mut rows = Vec::new();
     for entry in entries {
         let mut runs = match entry.error {
+            _ if entry.paused => vec!["none: it is paused".into()].into_iter(),
             Some(error) => vec![format!("none: {error}")].into_iter(),
             None => entry.next_ticks.into_iter(),
+        };
+        let payload = match entry.options.contains_key("private") {
+            true => "-".into(),
+            false => output::shorten(entry.payload.get(), PAYLOAD_CHARS),
         };
         rows.push([
             Cell::text("NAME", entry.name),
@@ -144,9 +191,11 @@ fn table(entries: Vec<Entry<'_>>) -> String {
             Cell::text("KIND", entry.kind),
             Cell::text("LAST RUN", output::or_dash(entry.last_tick)),
             Cell::text("NEXT RUNS", runs.next().unwrap_or("none".into())),
+            Cell::text("PAYLOAD", payload),
+            Cell::text("OPTIONS", output::job_options(entry.options).join(", ")),
         ]);
         rows.extend(
-            runs.map(|run| ["", "", "", "", "", "", "", &run].map(|it| Cell::text("", it))),
+            runs.map(|run| ["", "", "", "", "", "", "", &run, "", ""].map(|it| Cell::text("", it))),
         );
     }
     output::table(rows)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use forebay::KindPolicy;
+use forebay::{KindPolicy, KindStatus};
 use serde_json::json;
 
 use super::with_postgres;
@@ -15,6 +15,8 @@ use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// List the policies that are stored, and those that workers' handlers declare
+    List(Format),
     /// Replace a kind's attempts, timeout, backoff and tracking; what is not given goes back to its default
     Set(Set),
     /// Remove a kind's policy
@@ -69,6 +71,10 @@ pub(crate) struct Sidekiq {
 
 pub(super) async fn run(command: Command, settings: &Settings) -> Result<()> {
     match command {
+        Command::List(format) => {
+            let kinds = with_postgres(settings, async |client, db| client.kinds(db).await).await?;
+            format.print(kinds, table)
+        }
         Command::Set(args) if args.policy == KindFlags::default() => Err(usage(
             "give --timeout, --backoff, --backoff-factor, --max-backoff, --max-attempts or \
              --track-for; `forebay kind reset` restores the defaults",
@@ -79,6 +85,23 @@ pub(super) async fn run(command: Command, settings: &Settings) -> Result<()> {
         }
         Command::Sidekiq(args) => replace_sidekiq_options(args, settings).await,
     }
+}
+
+fn table(kinds: Vec<KindStatus>) -> String {
+    if kinds.is_empty() {
+        return "No kind has a policy.".into();
+    }
+    let words = |policy| {
+        output::or_dash(Some(output::job_options(policy).join(", ")).filter(|it| !it.is_empty()))
+    };
+    output::table(kinds.iter().map(|kind| {
+        [
+            Cell::text("KIND", &kind.kind),
+            Cell::text("STORED", words(&kind.stored)),
+            Cell::text("DECLARED", words(&kind.declared)),
+            Cell::text("SIDEKIQ OPTIONS", output::or_dash(kind.sidekiq_options.as_ref())),
+        ]
+    }))
 }
 
 async fn replace_sidekiq_options(args: Sidekiq, settings: &Settings) -> Result<()> {

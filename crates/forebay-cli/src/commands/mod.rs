@@ -1,6 +1,7 @@
 //! The subcommands, one to a file.
 
 mod bench;
+mod bulk;
 mod completions;
 mod cron;
 mod dashboard;
@@ -14,8 +15,10 @@ mod kind;
 mod migrate;
 mod publish;
 mod queue;
+mod queue_names;
 mod status;
 mod subscription;
+mod uninstall;
 mod work;
 mod workflow;
 
@@ -40,12 +43,12 @@ pub(crate) enum Command {
     Publish(Box<publish::Args>),
     /// Show each queue's jobs by state, and what holds them up
     Status(status::Args),
-    /// Show one job and why it waits, or find or cancel jobs
+    /// Show one job and why it waits, or find, run, move or cancel jobs
     Job(job::Args),
-    /// Show, set, limit, pause or resume a queue
+    /// Show, set, limit, pause, resume or delete a queue
     #[command(subcommand)]
     Queue(queue::Command),
-    /// Set the timeout and backoff of a kind's jobs
+    /// List or set the attempts, timeout and backoff of each kind's jobs
     #[command(subcommand)]
     Kind(kind::Command),
     /// Enqueue jobs on a schedule
@@ -69,6 +72,8 @@ pub(crate) enum Command {
     /// Measure your servers, in a scratch schema that is removed afterwards
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Remove Forebay, with every job, from Postgres and Redis
+    Uninstall(uninstall::Args),
     /// Print a script that completes this command in a shell
     Completions(completions::Args),
 }
@@ -95,6 +100,7 @@ impl Command {
             Self::Workflow(command) => workflow::run(command, settings).await,
             Self::Dead(command) => dead::run(command, settings).await,
             Self::Doctor(args) => doctor::run(args, settings).await,
+            Self::Uninstall(args) => uninstall::run(args, settings).await,
             Self::Completions(args) => completions::run(&args),
             Self::Enqueuer(args) => stoppable(|stop| enqueuer::run(args, settings, stop)).await,
             Self::Work(args) => stoppable(|stop| work::run(args, settings, stop)).await,

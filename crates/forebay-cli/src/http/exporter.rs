@@ -1,5 +1,6 @@
 //! Collects what the library emits, for Prometheus.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -28,9 +29,20 @@ impl Exporter {
             .context("cannot record metrics")
     }
 
-    /// Leaves out gauges that are NaN, which is how a former leader withdraws its own.
+    /// Leaves out gauges that are NaN, which is how a leader withdraws its own. A queue whose gauges
+    /// it has withdrawn while it still leads has been deleted, so that one's counters go too.
     pub(crate) fn render(&self) -> String {
-        self.0.render().split_inclusive('\n').filter(|line| !line.ends_with(" NaN\n")).collect()
+        let text = self.0.render();
+        let (withdrawn, shown): (Vec<_>, Vec<_>) =
+            text.split_inclusive('\n').partition(|line| line.ends_with(" NaN\n"));
+        let is_leader = shown.contains(&"forebay_enqueuer_leader 1\n");
+        let deleted =
+            withdrawn.iter().filter(|it| is_leader && it.starts_with("forebay_queue_paused{"));
+        let deleted: HashSet<_> = deleted.filter_map(|line| queue_of(line)).collect();
+        shown
+            .into_iter()
+            .filter(|line| queue_of(line).is_none_or(|it| !deleted.contains(it)))
+            .collect()
     }
 
     /// Sorts samples into their buckets, so that memory is bounded however seldom anyone scrapes.
@@ -40,4 +52,9 @@ impl Exporter {
             self.0.run_upkeep();
         }
     }
+}
+
+/// The value of a sample's label `queue`.
+fn queue_of(line: &str) -> Option<&str> {
+    line.split_once("queue=\"")?.1.split('"').next()
 }

@@ -62,12 +62,14 @@ impl Schema {
     ///   gets lock keys and a notification channel of its own.
     /// - `:job_columns` with [`JOB_COLUMNS`].
     /// - `:columns_but_options` with the same, less `options`, for a move that changes those.
+    /// - `:columns_but_queue` with the same, less `queue`.
     /// - `:known_options` with [`KNOWN_OPTIONS`], as a `text[]`.
     /// - `:program_version` with [`PROGRAM_VERSION`].
     pub(crate) fn rewrite(&self, text: &str) -> String {
         let text = text
             .replace(":job_columns", JOB_COLUMNS)
             .replace(":columns_but_options", JOB_COLUMNS.trim_end_matches(", options"))
+            .replace(":columns_but_queue", &JOB_COLUMNS.replace(" queue,", ""))
             .replace(":known_options", &format!("'{{{}}}'::text[]", KNOWN_OPTIONS.join(",")))
             .replace(":program_version", &PROGRAM_VERSION.to_string());
         match self.name() {

@@ -16,6 +16,7 @@ const GAUGES: &[(&str, Unit, &str)] = &[
     ("forebay_window_used_ratio", Count, "The share of the queue's window that is in use."),
     ("forebay_workers", Count, "Workers that were lately seen on the queue."),
     ("forebay_queue_paused", Count, "1 if the whole queue is paused."),
+    ("forebay_paused_tenants", Count, "Tenants of the queue that are paused."),
     ("forebay_queue_blocked", Count, "1 if this cause keeps the queue's jobs from being sent."),
     ("forebay_running_workflows", Count, "Workflows that have not ended."),
     ("forebay_open_workflows", Count, "Workflows that wait to be closed."),

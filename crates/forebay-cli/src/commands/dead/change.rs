@@ -1,7 +1,6 @@
 //! `forebay dead retry` and `forebay dead delete`
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail};
 use forebay::{DeadCursor, DeadFilter, Precision};
@@ -9,8 +8,8 @@ use serde_json::json;
 use sqlx::PgConnection;
 
 use super::{Filter, summary};
+use crate::commands::bulk::{self, Choice, Consent};
 use crate::commands::with_connection;
-use crate::exit::usage;
 use crate::output::{self, Format};
 use crate::settings::Settings;
 
@@ -19,17 +18,10 @@ const MOST_REMEMBERED: usize = 1000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Only the jobs with these ids
-    #[arg(value_name = "ID")]
-    ids: Vec<i64>,
+    #[command(flatten)]
+    choice: Choice,
     #[command(flatten)]
     filter: Filter,
-    /// Every dead job, if there is neither an id nor a filter
-    #[arg(long, conflicts_with = "ids")]
-    all: bool,
-    /// Change nothing, and show which jobs are meant
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -38,15 +30,14 @@ pub(crate) struct Args {
 pub(crate) struct Delete {
     #[command(flatten)]
     args: Args,
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Change {
     Retry,
-    Delete { asks: bool },
+    Delete,
 }
 
 #[derive(Default)]
@@ -60,29 +51,26 @@ struct Outcome {
 }
 
 pub(super) async fn retry(args: Args, settings: &Settings) -> Result<()> {
-    run(Change::Retry, args, settings).await
+    run(Change::Retry, args, None, settings).await
 }
 
-pub(super) async fn delete(Delete { args, yes }: Delete, settings: &Settings) -> Result<()> {
-    let asks = !yes && !args.dry_run && args.ids.is_empty();
-    run(Change::Delete { asks }, args, settings).await
+pub(super) async fn delete(Delete { args, consent }: Delete, settings: &Settings) -> Result<()> {
+    run(Change::Delete, args, Some(consent), settings).await
 }
 
-async fn run(change: Change, args: Args, settings: &Settings) -> Result<()> {
+async fn run(
+    change: Change,
+    args: Args,
+    consent: Option<Consent>,
+    settings: &Settings,
+) -> Result<()> {
     let mut filter = DeadFilter::from(args.filter);
     let is_filtered = filter != DeadFilter::new();
-    if !is_filtered && args.ids.is_empty() && !args.all {
-        return Err(usage("say which jobs: <ID>..., a filter such as --kind, or --all"));
-    }
-    let asks = change == Change::Delete { asks: true };
-    if asks && !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
-        return Err(usage(
-            "there is no terminal to ask on; add --yes to delete these jobs, or --dry-run to see them",
-        ));
-    }
-    filter.ids = args.ids;
+    args.choice.check(is_filtered)?;
+    let prompt = Consent::prompt(consent, args.choice.is_sweeping(), "delete these jobs")?;
+    filter.ids = args.choice.ids;
     with_connection(settings, async |client, db| {
-        if args.dry_run {
+        if args.choice.dry_run {
             let found = client.dead_summary(db, &filter, Precision::Exact).await?;
             return args.format.print(found, |found| {
                 let verb = if change == Change::Retry { "retry" } else { "delete" };
@@ -93,13 +81,10 @@ async fn run(change: Change, args: Args, settings: &Settings) -> Result<()> {
         let mut outcome = Outcome::default();
         outcome.not_dead.extend(&filter.ids);
         let cursor = client.dead_cursor(db, filter).await?;
-        // Counting may read every dead job, so it is done only when someone is watching.
-        let total = match io::stderr().is_terminal() {
-            true => Some(cursor.count(db).await?),
-            false => None,
-        };
-        if let Some(total) = total.filter(|&total| asks && total > 0) {
-            confirm(total)?;
+        let total = if bulk::is_watched() { Some(cursor.count(db).await?) } else { None };
+        if let Some((prompt, jobs @ 1..)) = prompt.zip(total) {
+            let question = format!("Delete {} for good?", output::count(jobs, "dead job"));
+            prompt.confirm(&question, "deleted")?;
         }
         let result = outcome.apply(change, cursor, total, db).await;
         // Each batch has committed, so what was done is reported after a failure too.
@@ -112,16 +97,6 @@ async fn run(change: Change, args: Args, settings: &Settings) -> Result<()> {
     .await
 }
 
-fn confirm(jobs: u64) -> Result<()> {
-    write!(io::stderr(), "Delete {} for good? [y/N] ", output::count(jobs, "dead job"))?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        bail!("nothing was deleted");
-    }
-    Ok(())
-}
-
 impl Outcome {
     async fn apply(
         &mut self,
@@ -131,11 +106,13 @@ impl Outcome {
         db: &mut PgConnection,
     ) -> Result<()> {
         let doing = if change == Change::Retry { "Retrying" } else { "Deleting" };
-        let progress = output::progress(doing, total);
-        while let Some(batch) = match change {
-            Change::Retry => cursor.retry(db).await?,
-            Change::Delete { .. } => cursor.delete(db).await?,
-        } {
+        bulk::in_batches(doing, total, async || {
+            let batch = match change {
+                Change::Retry => cursor.retry(db).await?,
+                Change::Delete => cursor.delete(db).await?,
+            };
+            let Some(batch) = batch else { return Ok(None) };
+            let jobs = batch.done.len() + batch.key_held.len();
             self.done += batch.done.len() as u64;
             self.key_held += batch.key_held.len() as u64;
             for id in batch.done.iter().chain(&batch.key_held) {
@@ -143,9 +120,9 @@ impl Outcome {
             }
             self.first_key_held.extend(batch.key_held);
             self.first_key_held.truncate(MOST_REMEMBERED);
-            progress.set_position(self.done + self.key_held);
-        }
-        Ok(())
+            Ok(Some(jobs))
+        })
+        .await
     }
 
     fn print(&self, change: Change, format: Format) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `forebay queue`
 
+mod delete;
 mod limit;
 mod pause;
 mod resend;
@@ -9,6 +10,7 @@ mod show;
 
 use anyhow::Result;
 
+use super::queue_names::unknown;
 use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
@@ -25,6 +27,8 @@ pub(crate) enum Command {
     Resume(pause::Args),
     /// Rebuild streams from Postgres now; the leader does so itself whenever it must
     Resend(resend::Args),
+    /// Delete a queue for good, with its jobs, settings, Redis keys and metrics
+    Delete(delete::Args),
 }
 
 pub(super) async fn run(command: Command, settings: &Settings) -> Result<()> {
@@ -34,10 +38,7 @@ pub(super) async fn run(command: Command, settings: &Settings) -> Result<()> {
         Command::Limit(args) => limit::run(args, settings).await,
         Command::Pause(args) => pause::pause(args, settings).await,
         Command::Resume(args) => pause::resume(args, settings).await,
+        Command::Delete(args) => delete::run(args, settings).await,
         Command::Resend(args) => resend::run(args, settings).await,
     }
-}
-
-fn unknown(queue: &str) -> String {
-    format!("queue {queue} has had neither a job nor a setting; `forebay status` lists the queues")
 }

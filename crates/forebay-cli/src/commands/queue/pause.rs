@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use forebay::Scope;
 
 use super::rule::Rule;
+use crate::commands::queue_names::hint_if_unknown;
 use crate::commands::with_postgres;
 use crate::output::{self, Format};
 use crate::settings::Settings;
@@ -45,21 +46,21 @@ impl Args {
 
 pub(super) async fn pause(Pause { args, span }: Pause, settings: &Settings) -> Result<()> {
     let (queue, scope) = (args.queue.as_str(), args.scope());
-    let (is_new, rules) = with_postgres(settings, async |client, db| {
-        let is_new = client.queue_settings(db, queue).await?.is_none();
+    let (hint, rules) = with_postgres(settings, async |client, db| {
+        let hint = hint_if_unknown(client, db, queue).await?;
         match span {
             Some(span) => client.pause_for(db, queue, scope, span).await?,
             None => client.pause(db, queue, scope).await?,
         }
-        Ok((is_new, client.flow_rules(db, queue).await?))
+        Ok((hint, client.flow_rules(db, queue).await?))
     })
     .await?;
     let span = span.map(|span| format!(" for {}", crate::duration::text(span))).unwrap_or_default();
     args.format
         .print(Rule::of(scope, &rules), |_| format!("{} is paused{span}.", args.subject()))?;
     // Pausing ahead of the first job is allowed, but a typing mistake leaves the real queue running.
-    if is_new {
-        output::note(&format!("Until now, {}.", super::unknown(queue)));
+    if let Some(hint) = hint {
+        output::note(&format!("Until now, {hint}. `forebay queue delete {queue}` removes it."));
     }
     Ok(())
 }
@@ -67,14 +68,14 @@ pub(super) async fn pause(Pause { args, span }: Pause, settings: &Settings) -> R
 pub(super) async fn resume(args: Args, settings: &Settings) -> Result<()> {
     let (queue, scope) = (args.queue.as_str(), args.scope());
     let rules = with_postgres(settings, async |client, db| {
-        if client.queue_settings(db, queue).await?.is_none() {
-            return Ok(None);
+        if let Some(hint) = hint_if_unknown(client, db, queue).await? {
+            return Ok(Err(hint));
         }
         let before = client.flow_rules(db, queue).await?;
         client.resume(db, queue, scope).await?;
-        Ok(Some(before))
+        Ok(Ok(before))
     });
-    let Some(before) = rules.await? else { bail!(super::unknown(queue)) };
+    let before = rules.await?.map_err(|hint| anyhow!(hint))?;
     let mut rule = Rule::of(scope, &before);
     rule.paused_until = None;
     let change = if std::mem::take(&mut rule.paused) { "is resumed" } else { "was not paused" };

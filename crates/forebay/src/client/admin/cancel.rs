@@ -1,4 +1,4 @@
-//! Cancelling a job.
+//! Cancelling jobs by id.
 
 use sqlx::PgConnection;
 
@@ -20,17 +20,34 @@ pub enum Cancellation {
     NotFound,
 }
 
+impl Cancellation {
+    fn from_name(name: &str) -> Self {
+        match name {
+            "withdrawn" => Self::Withdrawn,
+            "requested" => Self::Requested,
+            "signalled" => Self::Signalled,
+            _ => Self::NotFound,
+        }
+    }
+}
+
 impl Client {
     /// Cancels a job in any state, as of your commit. It is safe to repeat.
     pub async fn cancel(&self, tx: &mut PgConnection, id: i64) -> Result<Cancellation> {
         let cancel = sqlx::query_scalar(self.schema.sql("SELECT forebay.cancel($1)")).bind(id);
         // Not `fetch_one`, which returns before a lone statement has committed.
         let answer: Vec<String> = cancel.fetch_all(tx).await?;
-        Ok(match answer.first().map(String::as_str) {
-            Some("withdrawn") => Cancellation::Withdrawn,
-            Some("requested") => Cancellation::Requested,
-            Some("signalled") => Cancellation::Signalled,
-            _ => Cancellation::NotFound,
-        })
+        Ok(answer.first().map_or(Cancellation::NotFound, |name| Cancellation::from_name(name)))
+    }
+
+    /// Cancels up to 100,000 jobs in one statement, and answers for each in the order of their ids.
+    pub async fn cancel_many(
+        &self,
+        tx: &mut PgConnection,
+        ids: &[i64],
+    ) -> Result<Vec<(i64, Cancellation)>> {
+        let cancel = sqlx::query_as(self.schema.sql("SELECT * FROM forebay.cancel_many($1)"));
+        let rows: Vec<(i64, String)> = cancel.bind(ids).fetch_all(tx).await?;
+        Ok(rows.into_iter().map(|(id, name)| (id, Cancellation::from_name(&name))).collect())
     }
 }

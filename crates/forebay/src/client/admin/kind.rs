@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use sqlx::PgConnection;
+use sqlx::types::Json;
 
 use crate::client::Client;
 use crate::error::{Error, Result};
@@ -60,7 +61,35 @@ impl KindPolicy {
     }
 }
 
+/// What is known of a kind. Its policies have the names of `set_kind`'s arguments in SQL, with
+/// durations in seconds.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct KindStatus {
+    /// The kind.
+    pub kind: String,
+    /// What [`Client::set_kind`] has stored. It overrides what is declared.
+    pub stored: Map<String, Value>,
+    /// What its handler declares, in the worker that started last.
+    pub declared: Map<String, Value>,
+    /// What [`Client::set_sidekiq_options`] has stored.
+    pub sidekiq_options: Option<Value>,
+}
+
 impl Client {
+    /// Every kind that has a stored or a declared policy, or Sidekiq options, by name.
+    pub async fn kinds(&self, connection: &mut PgConnection) -> Result<Vec<KindStatus>> {
+        let list = sqlx::query_as(self.schema.sql(include_str!("list_kinds.sql")));
+        let kinds = list.fetch_all(connection).await?.into_iter();
+        let status = |(kind, Json(stored), Json(declared), sidekiq_options)| KindStatus {
+            kind,
+            stored,
+            declared,
+            sidekiq_options,
+        };
+        Ok(kinds.map(status).collect())
+    }
+
     /// Replaces a kind's policy. It applies to every job that has no such option of its own, except
     /// that a job already in flight keeps its timeout for that attempt, and is not tracked.
     pub async fn set_kind(

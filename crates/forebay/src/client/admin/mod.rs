@@ -16,6 +16,6 @@ pub use delivery::Delivery;
 pub use flow::{FlowRule, Limits, Scope};
 pub use history::AttemptError;
 pub use job::{JobState, JobStatus};
-pub use kind::KindPolicy;
+pub use kind::{KindPolicy, KindStatus};
 pub use queue::{QueueChange, QueueSettings};
 pub use status::{QueueStatus, Status};

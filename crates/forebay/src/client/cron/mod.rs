@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sqlx::PgConnection;
+use sqlx::{PgConnection, Postgres};
 
 use crate::client::Client;
 use crate::client::enqueue;
@@ -107,9 +107,39 @@ impl Client {
 
     /// Returns whether there was such a schedule. Jobs that it has already enqueued stay.
     pub async fn remove_schedule(&self, connection: &mut PgConnection, name: &str) -> Result<bool> {
+        self.call_on_schedule("SELECT forebay.remove_schedule($1)", connection, name).await
+    }
+
+    /// Enqueues a schedule's job now, even if it is paused, and leaves its ticks as they are. Returns
+    /// the job's id, or `None` if there is no such schedule.
+    pub async fn run_schedule(&self, tx: &mut PgConnection, name: &str) -> Result<Option<i64>> {
+        self.call_on_schedule("SELECT forebay.run_schedule($1)", tx, name).await
+    }
+
+    /// Stops a schedule's ticks until it is resumed, even if it is set again. Returns whether there is
+    /// such a schedule.
+    pub async fn pause_schedule(&self, connection: &mut PgConnection, name: &str) -> Result<bool> {
+        self.call_on_schedule("SELECT forebay.pause_schedule($1)", connection, name).await
+    }
+
+    /// Undoes a pause. The ticks that fell within it get no jobs. Returns whether there is such a
+    /// schedule.
+    pub async fn resume_schedule(&self, connection: &mut PgConnection, name: &str) -> Result<bool> {
+        self.call_on_schedule("SELECT forebay.resume_schedule($1)", connection, name).await
+    }
+
+    async fn call_on_schedule<T>(
+        &self,
+        call: &'static str,
+        connection: &mut PgConnection,
+        name: &str,
+    ) -> Result<T>
+    where
+        T: for<'r> sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres> + Default + Send + Unpin,
+    {
         limits::check_like_kind("name", name)?;
-        let remove =
-            sqlx::query_scalar::<_, bool>(self.schema.sql("SELECT forebay.remove_schedule($1)"));
-        Ok(remove.bind(name).fetch_all(connection).await? == [true])
+        // Not `fetch_one`, which returns before a lone statement has committed.
+        let answers = sqlx::query_scalar(self.schema.sql(call)).bind(name).fetch_all(connection);
+        Ok(answers.await?.pop().unwrap_or_default())
     }
 }

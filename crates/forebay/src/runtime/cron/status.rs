@@ -1,8 +1,11 @@
 //! Lists the stored schedules, with their coming ticks.
 
+use std::fmt;
 use std::time::SystemTime;
 
+use serde_json::{Map, Value};
 use sqlx::postgres::PgRow;
+use sqlx::types::Json;
 use sqlx::{PgConnection, Row};
 
 use super::Calendar;
@@ -14,7 +17,7 @@ use crate::error::Result;
 const NEXT_TICKS: usize = 3;
 
 /// A stored schedule.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ScheduleStatus {
     name: String,
     cron: String,
@@ -22,6 +25,9 @@ pub struct ScheduleStatus {
     missed: Missed,
     queue: String,
     kind: String,
+    payload: String,
+    options: Map<String, Value>,
+    is_paused: bool,
     last_tick: Option<SystemTime>,
     next_ticks: Vec<SystemTime>,
     error: Option<String>,
@@ -33,7 +39,9 @@ impl ScheduleStatus {
         let (now, last_tick): (_, Option<f64>) = (row.try_get("now")?, row.try_get("last_tick")?);
         let calendar = Calendar::new(&cron, &time_zone);
         let calendar = calendar.map(|it| it.without(last_tick.map(|tick| tick as i64)));
-        let ticks = calendar.iter().flat_map(|calendar| calendar.ticks_after(now));
+        let is_paused: bool = row.try_get("paused")?;
+        let ticks =
+            calendar.iter().filter(|_| !is_paused).flat_map(|calendar| calendar.ticks_after(now));
         Ok(Self {
             name: row.try_get("name")?,
             missed: row.try_get::<&str, _>("missed")?.parse()?,
@@ -42,6 +50,9 @@ impl ScheduleStatus {
             last_tick: last_tick.map(unix_time),
             next_ticks: ticks.take(NEXT_TICKS).map(|tick| unix_time(tick as f64)).collect(),
             error: row.try_get("error")?,
+            payload: row.try_get("payload")?,
+            options: row.try_get::<Json<_>, _>("options")?.0,
+            is_paused,
             cron,
             time_zone,
         })
@@ -77,12 +88,27 @@ impl ScheduleStatus {
         &self.kind
     }
 
+    /// Its jobs' payload, as JSON text.
+    pub fn payload(&self) -> &str {
+        &self.payload
+    }
+
+    /// Its jobs' other options, by the names of their arguments in SQL. Durations are in seconds.
+    pub fn options(&self) -> &Map<String, Value> {
+        &self.options
+    }
+
+    /// Whether it has been [paused](Client::pause_schedule).
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
     /// The last tick that got a job.
     pub fn last_tick(&self) -> Option<SystemTime> {
         self.last_tick
     }
 
-    /// Its next three ticks.
+    /// Its next three ticks, or none while it is paused.
     pub fn next_ticks(&self) -> &[SystemTime] {
         &self.next_ticks
     }
@@ -90,6 +116,14 @@ impl ScheduleStatus {
     /// Why the enqueuer cannot tick it, such as a time zone that only Postgres knows.
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
+    }
+}
+
+// This is written by hand to keep the payload and the headers out of logs.
+impl fmt::Debug for ScheduleStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("ScheduleStatus");
+        fields.field("name", &self.name).field("cron", &self.cron).finish_non_exhaustive()
     }
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod postgres;
 mod postgres_store;
 mod probe;
 pub(crate) mod reclaim;
+pub(crate) mod removal;
 pub(crate) mod source;
 pub(crate) mod source_set;
 pub(crate) mod store;

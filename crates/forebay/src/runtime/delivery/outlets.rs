@@ -11,7 +11,7 @@ use super::list::outlet::ListOutlet;
 use super::outlet::Outlet;
 use super::postgres::outlet::LeaseOutlet;
 use super::stream::outlet::StreamOutlet;
-use super::stream::{ClaimKey, Stream, retire};
+use super::stream::{Stream, retire};
 use crate::client::admin::Delivery;
 use crate::error::Result;
 use crate::runtime::link_speed::LinkSpeed;
@@ -36,16 +36,6 @@ impl Route {
 /// Whether the delivery of this name needs Redis. One that this program does not know may.
 pub(crate) fn needs_redis(delivery: &str) -> bool {
     delivery != Delivery::Postgres.name()
-}
-
-/// Deletes what the deliveries keep outside Postgres for these queues. Hand-off lists stay.
-pub(crate) async fn uninstall(servers: &Servers, queues: &[String]) -> Result<()> {
-    let Some(redis) = &servers.redis() else { return Ok(()) };
-    ClaimKey::new(&servers.prefix).delete(redis).await?;
-    for queue in queues {
-        Stream::new(servers, queue).delete(redis).await?;
-    }
-    Ok(())
 }
 
 /// Opens outlets, all of which share one leader's connections.

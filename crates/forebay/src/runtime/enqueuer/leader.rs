@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::admission::{Action, Admission, Arrivals, Wakeups};
 use super::completion::{Recaller, settle};
+use super::deletion::{delete_queues, remove_keys};
 use super::dispatch::{Dispatcher, Mover, reload, reload_at};
 use super::health::Health;
 use super::maintenance::Maintenance;
@@ -24,6 +25,8 @@ const DELIVERING: &str = "delivering";
 /// One enqueuer's time as the leader. Each part changes what it remembers only after its statement
 /// has committed, and the next leader starts from what Postgres and the outlets hold.
 pub(super) struct Leader {
+    servers: Servers,
+    delivery: Option<Delivery>,
     db: LeaderSession,
     queues: Queues,
     health: Health,
@@ -49,6 +52,8 @@ impl Leader {
         claim: Claim,
     ) -> Self {
         Self {
+            servers: servers.clone(),
+            delivery,
             db,
             queues: Queues::new(Outlets::new(servers, delivery)),
             wakeups: Wakeups::new(servers),
@@ -72,9 +77,26 @@ impl Leader {
         mut working: impl FnMut(),
     ) -> Result<Infallible> {
         loop {
+            self.lead(history, &mut working).await?;
+            // The parts name queues by their places in a list, so all of them start over, as under a
+            // new leader. The session keeps its locks, of which `wakeups` holds one.
+            let Self { servers, delivery, db, health, claim, wakeups, .. } = self;
+            self = Self { wakeups, ..Self::new(&servers, delivery, db, health, claim) };
+            self.queues.wake();
+        }
+    }
+
+    /// Leads until it has deleted a queue.
+    async fn lead(&mut self, history: &mut History, working: &mut impl FnMut()) -> Result<()> {
+        let mut _key_removal = None;
+        loop {
             let started = Instant::now();
-            let result =
-                take_over(&mut self.db, &mut self.queues, history, self.claim.prefix()).await;
+            let result = async {
+                take_over(&mut self.db, &mut self.queues, history, self.claim.prefix()).await?;
+                _key_removal = remove_keys(&mut self.db, &self.servers).await?;
+                Ok(())
+            };
+            let result = result.await;
             if self.end_turn(result, started).await? {
                 break;
             }
@@ -89,6 +111,9 @@ impl Leader {
             }
             self.end_turn(result, Instant::now() - took).await?;
             working();
+            if delete_queues(&mut self.db, &mut self.queues, self.health.faults()).await? {
+                return Ok(());
+            }
             self.rest().await;
         }
     }

@@ -7,6 +7,7 @@
 
 mod admission;
 mod completion;
+mod deletion;
 mod dispatch;
 mod election;
 mod faults;

@@ -15,19 +15,20 @@ use crate::runtime::delivery::stream::checked;
 use crate::runtime::redis::{Redis, Script, number};
 
 macro_rules! script {
-    ($flags:literal) => {
+    ($flags:literal, $file:literal) => {
         Script::new(concat!(
             "#!lua",
             $flags,
             "\n",
             include_str!("../stream/lua/group.lua"),
-            include_str!("push.lua")
+            include_str!($file)
         ))
     };
 }
-static PUSH: Script = script!("");
+static PUSH: Script = script!("", "push.lua");
 /// With no batch it must run on a full server too.
-static LOOK: Script = script!(" flags=allow-oom");
+static LOOK: Script = script!(" flags=allow-oom", "push.lua");
+static FORGET: Script = script!(" flags=allow-oom", "forget.lua");
 
 /// Where a list stands.
 pub(crate) struct Pushed {
@@ -108,6 +109,11 @@ impl List {
             let [last, length] = reply.first()?;
             Ok(Pushed { last: last.integer()?, length: length.integer()? as usize })
         })
+    }
+
+    /// Deletes its watermark, unless that is of this epoch or a later one. The list stays.
+    pub(crate) async fn delete_watermark(&self, redis: &Redis, epoch: i64) -> Result<()> {
+        redis.run(&FORGET, &self.keys[1..], vec![number(epoch)]).await.map(drop)
     }
 
     pub(crate) async fn len(&self, redis: &Redis) -> Result<u64> {

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::error::Result;
-use crate::runtime::redis::Redis;
 use crate::runtime::servers::Servers;
 
 pub(super) const GROUP: &str = "workers";
@@ -28,10 +26,6 @@ impl Stream {
 
     pub(super) fn key(&self) -> &Bytes {
         &self.keys[0]
-    }
-
-    pub(crate) async fn delete(&self, redis: &Redis) -> Result<()> {
-        redis.call(self.key(), "UNLINK", self.keys.to_vec()).await.map(drop)
     }
 }
 

@@ -42,6 +42,10 @@ impl Rules {
         [self.queue, self.each_tenant] == [Rule::default(); 2] && self.tenants.is_empty()
     }
 
+    pub(crate) fn paused_tenants(&self) -> usize {
+        self.tenants.values().filter(|rule| rule.paused).count()
+    }
+
     /// Jobs without a tenant have only the queue's rule.
     pub(crate) fn of(&self, tenant: &str) -> Rule {
         let default = if tenant.is_empty() { Rule::default() } else { self.each_tenant };

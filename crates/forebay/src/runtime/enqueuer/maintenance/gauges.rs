@@ -137,6 +137,7 @@ struct FlightGauges {
     running: LeaderGauge,
     window: LeaderGauge,
     paused: LeaderGauge,
+    paused_tenants: LeaderGauge,
     blocked: [LeaderGauge; 3],
     consumers: Option<LeaderGauge>,
 }
@@ -152,6 +153,7 @@ impl FlightGauges {
             running: LeaderGauge::of("forebay_running_jobs", name),
             window: LeaderGauge::of("forebay_window_used_ratio", name),
             paused: LeaderGauge::of("forebay_queue_paused", name),
+            paused_tenants: LeaderGauge::of("forebay_paused_tenants", name),
             blocked: ["no_redis", "failing", "redis_full"].map(blocked),
             consumers: None,
         }
@@ -165,6 +167,7 @@ impl FlightGauges {
         let by_jobs = jobs as f64 / queue.settings.window() as f64;
         self.window.0.set(by_jobs.max(bytes as f64 / queue.settings.window_bytes() as f64));
         self.paused.0.set(u8::from(queue.flow.usage.rules.queue.paused));
+        self.paused_tenants.0.set(queue.flow.usage.rules.paused_tenants() as f64);
 
         let (no_redis, failing) = (queue.epoch.outlet.is_none(), queue.outlet_state.is_failing());
         for (shown, is_so) in

@@ -26,7 +26,8 @@ const PAUSE_CHECK_EVERY: Duration = Duration::from_secs(60);
 /// The most bytes of batches in memory, over all queues, before no more are made.
 const BATCH_MEMORY: usize = 8 << 20;
 
-/// It is a slice of queues. None is ever removed, so each can be named by its index.
+/// It is a slice of queues. None is ever removed, so each can be named by its index. When a queue is
+/// deleted, the leader starts over with a new list.
 pub(crate) struct Queues {
     list: Vec<Queue>,
     /// By name: each queue's index, and the revision of the limits that it has.
@@ -34,13 +35,15 @@ pub(crate) struct Queues {
     pub(crate) outlets: Outlets,
     /// The queues whose route is new to this leader, so that their old stream may have to go.
     pub(crate) rerouted: Vec<usize>,
+    /// The queues that an operator has asked to delete.
+    pub(crate) to_delete: Vec<usize>,
     is_woken: bool,
 }
 
 impl Queues {
     pub(crate) fn new(outlets: Outlets) -> Self {
-        let (list, by_name, rerouted, is_woken) = Default::default();
-        Self { list, by_name, outlets, rerouted, is_woken }
+        let (list, by_name, rerouted, to_delete, is_woken) = Default::default();
+        Self { list, by_name, outlets, rerouted, to_delete, is_woken }
     }
 
     pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
@@ -142,6 +145,7 @@ impl Queues {
         let all = db.query(include_str!("sql/queues.sql"));
         let rows = db.rows(all).await?;
         self.check_epochs(&rows)?;
+        self.to_delete.clear();
         for row in rows {
             let (name, revision): (&str, i64) = (row.try_get("queue")?, row.try_get("revision")?);
             let (settings, current) =
@@ -167,6 +171,7 @@ impl Queues {
             }
             let (index, known_revision) = self.by_name.get_mut(name).expect("it was just added");
             let queue = &mut self.list[*index];
+            self.to_delete.extend(row.try_get::<bool, _>("deleting")?.then_some(*index));
             if *known_revision != revision {
                 adopt_rules(db, queue).await?;
                 *known_revision = revision;

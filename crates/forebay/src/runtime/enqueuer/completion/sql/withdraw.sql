@@ -1,5 +1,6 @@
 -- Takes the rows with the seqs $1, whose entries are gone, out of flight, uncharged. $2 says that
 -- no worker read them. Each ends as cancelled, dies as expired, or returns to the front of its lane.
+-- One that an operator has moved arrives in its new queue as any new job does.
 -- A job with an option that this program does not know never dies here. Locked rows stay.
 -- Returns the lanes that have jobs back.
 WITH taken AS (
@@ -10,16 +11,17 @@ WITH taken AS (
 ), answered AS (
     UPDATE forebay.cancellations SET answer = 'withdrawn' WHERE $2 AND id = ANY (ARRAY(SELECT id FROM taken WHERE cancelled))
 ), buried AS (
-    INSERT INTO forebay.dead_jobs (:job_columns, tenant, run_at, attempt, errors)
-    SELECT :job_columns, nullif(tenant, ''), run_at, attempt - 1, forebay.add_expiry(errors, attempt - 1)
+    INSERT INTO forebay.dead_jobs (:columns_but_queue, queue, tenant, run_at, attempt, errors)
+    SELECT :columns_but_queue, coalesce(move_to, queue), nullif(tenant, ''), run_at, attempt - 1, forebay.add_expiry(errors, attempt - 1)
     FROM taken WHERE fate = 'dead'
 ), staged AS (
-    INSERT INTO forebay.staged_jobs (:job_columns, tenant, run_at, attempt, errors, laned, xid)
+    INSERT INTO forebay.staged_jobs (:columns_but_queue, queue, tenant, run_at, attempt, errors, laned, xid)
     OVERRIDING SYSTEM VALUE
-    SELECT :job_columns, tenant, run_at, attempt - 1, errors, forebay.has_lane(priority, tenant), 0
+    SELECT :columns_but_queue, coalesce(move_to, queue), tenant, run_at, attempt - 1, errors, forebay.has_lane(priority, tenant),
+           CASE WHEN move_to IS NULL THEN 0 ELSE (SELECT forebay.ring_for_job()) END
     FROM taken WHERE fate IS NULL
 )
-SELECT priority, tenant, bool_or(fate IS NULL) AS is_back,
+SELECT priority, tenant, bool_or(fate IS NULL AND move_to IS NULL) AS is_back,
        count(CASE WHEN fate IS NOT NULL THEN forebay.conclude(fate, id, kind, options, attempt - 1, errors) END),
        count(CASE WHEN cancelled THEN forebay.archive_withdrawn(taken) END)
 FROM taken GROUP BY priority, tenant
