@@ -188,12 +188,11 @@ impl JobCursor {
 
     async fn search(&mut self, db: &mut PgConnection) -> Result<()> {
         let order = if self.is_descending() { "DESC" } else { "ASC" };
-        let search = format!(
-            "SELECT id, payload_bytes, seq FROM forebay.changeable_jobs WHERE :filter \
-             ORDER BY id {order} LIMIT {PAGE_JOBS}"
-        );
+        let search = include_str!("sql/page.sql").replace(":page", &PAGE_JOBS.to_string());
+        let search = search.replace(":order", order);
         let (search, arguments) = self.statement(&search, &[])?;
         let mut tx = snapshot(db, Duration::ZERO).await?;
+        sqlx::raw_sql("SET LOCAL enable_sort = off").execute(&mut *tx).await?;
         let found = sqlx::query_as_with(search, arguments).fetch_all(&mut *tx).await;
         let found = found.map_err(explain)?;
         tx.commit().await?;
@@ -220,18 +219,11 @@ impl JobCursor {
 
         // The filter is applied again, since a job may have changed before it was locked.
         let call = match self.change {
-            JobChange::Run => "id, outcome, NULL::text FROM locked, forebay.run_locked(ids, seqs)",
-            JobChange::Move(_) => {
-                "id, outcome, reason FROM locked, forebay.move_locked(ids, seqs, :queue)"
-            }
-            JobChange::Cancel => {
-                "id, outcome, NULL::text FROM locked, forebay.cancel_locked(ids, seqs)"
-            }
+            JobChange::Run => "forebay.run_locked(ids, seqs)",
+            JobChange::Move(_) => "forebay.move_locked(ids, seqs, :queue)",
+            JobChange::Cancel => "forebay.cancel_locked(ids, seqs)",
         };
-        let change = format!(
-            "WITH locked AS (SELECT array_agg(id) AS ids, array_remove(array_agg(seq), NULL) AS seqs \
-             FROM forebay.jobs_at(:1, :2) WHERE :filter) SELECT {call} ORDER BY id"
-        );
+        let change = include_str!("sql/change.sql").replace(":call", call);
         let (change, arguments) = self.statement(&change, &[&ids, &seqs])?;
         let outcomes: Vec<(i64, String, Option<String>)> =
             sqlx::query_as_with(change, arguments).fetch_all(tx).await.map_err(explain)?;

@@ -19,7 +19,7 @@ const LATEST_TIME: f64 = 253_402_300_800.0;
 /// Which jobs to find, in any state. A job must pass every test that is given.
 ///
 /// Start from the default, which is every job, and set fields. A text has 1 byte to 16 KiB.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct JobFilter {
