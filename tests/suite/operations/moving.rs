@@ -23,7 +23,7 @@ async fn a_job_in_any_state_keeps_all_but_its_queue() {
     both_deliveries(async |rig| {
         let _enqueuer = rig.enqueuer();
         let options = "queue => 'typo', payload => '\"secret\"', private => true, track_for => '1 hour', \
-                       priority => 3, tenant => 'acme', timeout => '7s', max_attempts => 2, headers => '{\"a\": 1}'";
+                       timeout => '7s', max_attempts => 2, headers => '{\"for\": \"acme\"}'";
         for (more, state) in [
             ("unique_key => 'u', order_key => 'k'", "in_flight"),
             ("order_key => 'k'", "staged"),
@@ -68,8 +68,8 @@ async fn a_running_job_finishes_its_attempt_and_holds_up_its_order_key_in_the_ne
     both_deliveries(async |rig| {
         let (_enqueuer, mut old) = (rig.enqueuer(), Puppet::start(rig.backend()));
         let mut new = Puppet::start_with(rig.backend(), |worker| worker.queues(["new"]));
-        let (first, second) =
-            (rig.enqueue("order_key => 'k'").await, rig.enqueue("order_key => 'k'").await);
+        let options = "order_key => 'k', tenant => 'acme', priority => 3";
+        let (first, second) = (rig.enqueue(options).await, rig.enqueue(options).await);
         let running = old.next().await;
         assert_eq!(change_all(&rig, in_queue("default"), to("new")).await, 2);
         // The leader has passed the second job by the time that it sends a later one.
@@ -80,6 +80,7 @@ async fn a_running_job_finishes_its_attempt_and_holds_up_its_order_key_in_the_ne
         running.fail(Failure::retry_in(Duration::from_millis(1), "again"));
         let retry = new.next().await;
         assert_eq!((retry.id, retry.number), (first, 2));
+        assert_eq!((retry.cx.tenant(), retry.cx.priority()), (Some("acme"), 3));
         retry.complete();
         let next = new.next().await;
         assert_eq!((next.id, next.number), (second, 1));

@@ -215,9 +215,11 @@ impl Source for PostgresSource {
         let renew = self.renewer.query("SELECT * FROM forebay.renew_leases($1, $2, $3, $4)");
         let renew = renew.bind(&self.consumer).bind(&*self.names[queue]).bind(epochs).bind(seqs);
         let row = self.renewer.row(renew).await?;
+        // A queue that has been deleted has neither, and all of its leases are lost.
+        let (lease, epoch): (Option<f64>, Option<i64>) = (row.try_get(0)?, row.try_get(3)?);
         Ok(Renewal {
-            lease: Duration::try_from_secs_f64(row.try_get(0)?).unwrap_or_default(),
-            epoch: row.try_get(3)?,
+            lease: Duration::try_from_secs_f64(lease.unwrap_or(0.0)).unwrap_or_default(),
+            epoch: epoch.unwrap_or(0),
             lost: row.try_get::<Vec<i64>, _>(1)?.into_iter().map(|index| index as usize).collect(),
             cancelled: row.try_get::<Vec<i64>, _>(2)?.into_iter().collect(),
         })
