@@ -14,7 +14,7 @@ async fn run(page: &str) -> Rig {
 async fn the_sql_on_the_lifecycle_page_does_what_it_says() {
     let rig = run(include_str!("../../docs/lifecycle.md")).await;
     let kinds = "SELECT string_agg(kind, ' ' ORDER BY id) FROM forebay.jobs";
-    assert_eq!(rig.value::<String>(kinds).await, "charge count sms password.reset");
+    assert_eq!(rig.value::<String>(kinds).await, "charge count sms password.reset digest");
 }
 
 #[tokio::test]

@@ -69,6 +69,7 @@ async fn a_workers_calls_read_only_their_own_rows_however_small_the_tables_once_
 fn expand(sql: &str) -> String {
     sql.replace(":columns_but_options", JOB_COLUMNS.trim_end_matches(", options"))
         .replace(":job_columns", JOB_COLUMNS)
+        .replace(":columns_but_queue", &JOB_COLUMNS.replace(" queue,", ""))
         .replace(":known_options", "'{timeout}'::text[]")
 }
 
