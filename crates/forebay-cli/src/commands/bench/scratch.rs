@@ -100,9 +100,13 @@ impl Scratch {
     pub(super) async fn remove(self) -> Result<()> {
         let schema = self.client().schema().to_owned();
         self.pool.close().await;
-        self.backend
-            .uninstall()
-            .await
-            .with_context(|| format!("schema {schema} and its keys may be left behind"))
+        let remove = async {
+            self.backend.uninstall().await?;
+            // Uninstalling leaves a schema in which a benchmark has made tables of its own.
+            let drop = AssertSqlSafe(format!("DROP SCHEMA IF EXISTS {schema} CASCADE"));
+            sqlx::raw_sql(drop).execute(&mut self.database.connect().await?).await?;
+            anyhow::Ok(())
+        };
+        remove.await.with_context(|| format!("schema {schema} and its keys may be left behind"))
     }
 }
