@@ -77,6 +77,13 @@ async fn trade(redis_url: Option<String>) {
     assert_eq!(next().await.0, "slow");
     eventually("three receipts", async || shop.stdout().matches("mail to").count() == 3).await;
     assert!(!shop.stdout().contains("999999"));
+    let mut db = PgConnection::connect(&url).await.unwrap();
+    let sales = "SELECT string_agg(tenant || ' ' || cents, ', ' ORDER BY tenant) FROM sales";
+    eventually("the sales", async || {
+        let sales: Option<String> = sqlx::query_scalar(sales).fetch_one(&mut db).await.unwrap();
+        sales.as_deref() == Some("fast 4, slow 3")
+    })
+    .await;
 
     // The export stands still for as long as the payments are locked.
     let mut lock = PgConnection::connect(&url).await.unwrap();

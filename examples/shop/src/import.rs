@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sqlx::PgPool;
 
-use crate::jobs::Services;
 use crate::refusal::Refusal;
+use crate::services::Services;
 
 const NAME: &str = "import prices";
 const CHUNK_LINES: usize = 100;

@@ -1,12 +1,17 @@
-//! A small web shop. `routes.rs` enqueues jobs, `jobs.rs` runs them, and this file starts both.
-//! `import.rs` has both sides of a batch.
+//! A small web shop. `routes.rs` publishes events and enqueues jobs, `orders.rs` and `export.rs` run
+//! them, and this file starts both sides. `import.rs` has both sides of a workflow.
 
+mod export;
 mod import;
-mod jobs;
+mod orders;
 mod refusal;
 mod routes;
+mod services;
+#[cfg(test)]
+mod tests;
 
 use std::env::var;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use forebay::{Backend, Client, Enqueuer, Job, Limits, Scope, Worker};
@@ -14,7 +19,8 @@ use sqlx::PgPool;
 use tokio::net::TcpListener;
 use tokio::signal::ctrl_c;
 
-use crate::jobs::{Services, Webhook};
+use crate::orders::Webhook;
+use crate::services::Services;
 
 const TABLES: &str = "CREATE TABLE IF NOT EXISTS orders (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -22,6 +28,7 @@ const TABLES: &str = "CREATE TABLE IF NOT EXISTS orders (
     email text NOT NULL,
     cents integer NOT NULL
 );
+CREATE TABLE IF NOT EXISTS sales (tenant text PRIMARY KEY, cents bigint NOT NULL);
 CREATE TABLE IF NOT EXISTS prices (product text PRIMARY KEY, cents integer NOT NULL);
 CREATE TABLE IF NOT EXISTS payments (order_id bigint REFERENCES orders, cents integer CHECK (cents <= 100000))";
 
@@ -37,9 +44,10 @@ async fn main() -> Result<()> {
     };
     let enqueuer = Enqueuer::new(backend.clone());
     let worker = Worker::builder(backend, services)
-        .handle(jobs::receipt)
-        .handle(jobs::webhook)
-        .handle(jobs::export)
+        .handle(orders::receipt)
+        .handle(orders::webhook)
+        .handle_batch(20, Duration::from_millis(200), orders::add_sales)
+        .handle(export::export)
         .handle(import::chunk)
         .handle(import::report);
 
@@ -60,6 +68,7 @@ async fn set_up(pool: &PgPool) -> Result<()> {
     let (client, mut connection) = (Client::new(), pool.acquire().await?);
     sqlx::raw_sql(TABLES).execute(&mut *connection).await?;
     client.migrate(&mut connection).await?;
+    orders::subscribe(&mut connection).await?;
     let one_at_a_time = Limits::new().concurrency(1);
     client.set_limits(&mut connection, Webhook::QUEUE, Scope::EachTenant, one_at_a_time).await?;
     Ok(())

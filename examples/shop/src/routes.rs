@@ -11,8 +11,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sqlx::PgPool;
 
+use crate::export::Export;
 use crate::import;
-use crate::jobs::{Export, Receipt, Webhook};
+use crate::orders::OrderPlaced;
 use crate::refusal::Refusal;
 
 const KEEP_EXPORTS: Duration = Duration::from_secs(24 * 3600);
@@ -44,9 +45,8 @@ async fn order(
     );
     let order_id =
         insert.bind(&order.tenant).bind(&order.email).bind(order.cents).fetch_one(&mut *tx).await?;
-    jobs.enqueue(&mut tx, Receipt { order_id }).await?;
-    jobs.enqueue(&mut tx, Webhook { order_id }).tenant(order.tenant).await?;
-    // If the payment is declined, both jobs roll back with the order.
+    jobs.publish(&mut tx, OrderPlaced { order_id, cents: order.cents }).tenant(order.tenant).await?;
+    // If the payment is declined, the subscribers' jobs roll back with the order.
     sqlx::query("INSERT INTO payments VALUES ($1, $2)")
         .bind(order_id)
         .bind(order.cents)
