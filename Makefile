@@ -4,23 +4,26 @@
 TEST_THREADS ?= 10
 TEST := cargo test --workspace
 # These run a second time, with delivery from Postgres.
-FEATURE_TESTS := flow:: lifecycle:: outcomes:: workers:: workflows:: --skip conformance:: --skip plain_ --skip cli:: --skip lifecycle::bank
+FEATURE_TESTS := batches:: flow:: lifecycle:: outcomes:: workers:: workflows:: --skip conformance:: --skip plain_ --skip cli:: --skip lifecycle::bank
 
 VENV := examples/python/.venv
 NODE_MODULES := examples/node/node_modules
 BROWSER_MODULES := tests/browser/node_modules
+RELEASE := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/forebay
 PAGE := crates/forebay-cli/src/dashboard/assets
-RUFF_SCRIPTS := --config examples/python/ruff.toml --target-version py311 scripts
+RUFF_SCRIPTS := --config examples/python/ruff.toml --target-version py311 scripts tests/suite/scenarios
 
 # Debian puts pgbouncer where an ordinary user's PATH does not look.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help demo build test test-tools test-dashboard lint lint-tools lint-rust lint-others
+.PHONY: help demo build test test-tools test-dashboard test-clients test-drivers packages
+.PHONY: lint lint-tools lint-rust lint-others
 .PHONY: bench chaos chaos-guards picture audit
 
 help:
 	@echo "make demo          run a small application on a private Postgres and Redis"
 	@echo "make test          run every test"
+	@echo "make packages      build the wheel and the npm packages, into dist/"
 	@echo "make lint          check formatting, lints, types, licences and the migrations' checksums"
 	@echo "make bench         measure Forebay and its peers in turn; SECTIONS picks some"
 	@echo "make chaos         strike 1,000 faults over a million jobs and audit them; SEED repeats a run"
@@ -37,15 +40,27 @@ build:
 	@scripts/install-missing.sh cc
 	cargo build --workspace --all-targets
 
-test: test-tools test-dashboard
+test: test-tools test-dashboard test-clients test-drivers
 	$(TEST) -- --test-threads=$(TEST_THREADS)
 	FOREBAY_TEST_DELIVERY=postgres $(TEST) --test suite -- --test-threads=$(TEST_THREADS) $(FEATURE_TESTS)
 
 test-dashboard: test-tools build
 	node --test tests/browser/pages.test.mjs
 
+test-clients: test-tools build
+	$(MAKE) -C clients/python test
+	$(MAKE) -C clients/node test
+
+# Clippy stands in for the compiler here, so that the slow drivers are built only once.
+test-drivers:
+	@scripts/install-missing.sh cc postgres
+	RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings \
+		cargo test --profile drivers -p forebay-driver-tests --features drivers
+
 test-tools: $(VENV)/requirements.txt $(NODE_MODULES) $(BROWSER_MODULES)
 	@scripts/install-missing.sh postgres redis pgbouncer openssl prometheus sidekiq chromium
+	$(MAKE) -C clients/python tools
+	$(MAKE) -C clients/node tools build
 
 lint: lint-rust lint-others
 
@@ -61,18 +76,26 @@ lint-rust:
 lint-others: lint-tools
 	scripts/check-migrations.sh
 	$(VENV)/bin/python scripts/check-dependencies.py
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh clients/python/*.sh
 	rubocop --lint --cache false clients/ruby tests/suite/handoff
 	cd examples/python && .venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/mypy --strict .
 	$(VENV)/bin/ruff check $(RUFF_SCRIPTS) && $(VENV)/bin/ruff format --check $(RUFF_SCRIPTS)
 	$(VENV)/bin/mypy --strict scripts/*.py
+	$(MAKE) -C clients/python lint
+	$(MAKE) -C clients/node lint
 	$(NODE_MODULES)/.bin/tsc --project examples/node
 	$(BROWSER_MODULES)/.bin/tsc --project $(PAGE)
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings \
-		bench/*.mjs bench/peers/*.mjs examples/node/*.js tests/browser/*.mjs $(PAGE)
+		bench/*.mjs bench/peers/*.mjs examples/node/*.js tests/browser/*.mjs tests/suite/scenarios/*.cjs $(PAGE)
 
 lint-tools: $(VENV)/requirements.txt $(VENV)/requirements-lint.txt $(NODE_MODULES) $(BROWSER_MODULES)
 	@scripts/install-missing.sh shellcheck rubocop
+
+packages:
+	@scripts/install-missing.sh cc python node
+	cargo build --release --locked -p forebay-cli
+	$(MAKE) -C clients/python package BIN=$(RELEASE) DIST=$(CURDIR)/dist
+	$(MAKE) -C clients/node package BIN=$(RELEASE) DIST=$(CURDIR)/dist
 
 bench:
 	@scripts/install-missing.sh cc postgres redis node
