@@ -4,7 +4,7 @@
 TEST_THREADS ?= 10
 TEST := cargo test --workspace
 # These run a second time, with delivery from Postgres.
-FEATURE_TESTS := batches:: flow:: lifecycle:: outcomes:: workers:: workflows:: --skip conformance:: --skip plain_ --skip cli:: --skip lifecycle::bank
+FEATURE_TESTS := batches:: flow:: lifecycle:: operations:: outcomes:: retention:: workers:: workflows:: --skip conformance:: --skip plain_ --skip cli:: --skip lifecycle::bank
 
 VENV := examples/python/.venv
 NODE_MODULES := examples/node/node_modules
@@ -98,10 +98,13 @@ packages:
 	$(MAKE) -C clients/node package BIN=$(RELEASE) DIST=$(CURDIR)/dist
 
 bench:
-	@scripts/install-missing.sh cc postgres redis node
+	@scripts/install-missing.sh cc postgres redis node python
 	cargo build --release -p forebay-cli
 	cargo build --release --manifest-path bench/peers/Cargo.toml --target-dir bench/peers/target
 	cd bench && npm install
+	$(MAKE) -C clients/node build
+	test -x bench/python/.venv/bin/pip || python3 -m venv bench/python/.venv
+	bench/python/.venv/bin/pip install --quiet --disable-pip-version-check --requirement bench/python/requirements.txt
 	node bench/run.mjs $(SECTIONS)
 
 chaos:

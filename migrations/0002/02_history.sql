@@ -67,14 +67,3 @@ BEGIN
         ARRAY[job.epoch], ARRAY[job.seq], ARRAY[CASE WHEN permanent THEN 'permanent' ELSE 'retry' END],
         ARRAY[coalesce(error, 'failed')], ARRAY[extract(epoch FROM retry_in)::float8])), 'lease_lost');
 END $$;
-
--- Puts the job off without charging the attempt: call it, commit, and then XACK. It answers as `fail` does.
-CREATE OR REPLACE FUNCTION forebay.snooze(job_id bigint, entry_id text, delay interval DEFAULT '0') RETURNS text
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    job forebay.in_flight_jobs := forebay.find_own_attempt(job_id, entry_id);
-BEGIN
-    RETURN coalesce((SELECT state FROM forebay.end_attempts(
-        ARRAY[job.epoch], ARRAY[job.seq], '{snooze}', '{snoozed}', ARRAY[coalesce(extract(epoch FROM delay), 0)::float8])),
-        'lease_lost');
-END $$;

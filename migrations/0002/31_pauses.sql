@@ -124,7 +124,7 @@ ALTER FUNCTION forebay.snooze RENAME TO replaced_snooze;
 CREATE FUNCTION forebay.snooze(job_id bigint, entry_id text, delay interval DEFAULT '0', pause text DEFAULT NULL)
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    job forebay.in_flight_jobs := forebay.find_attempt(job_id, entry_id, locking => true);
+    job forebay.in_flight_jobs := forebay.find_own_attempt(job_id, entry_id);
 BEGIN
     PERFORM forebay.refuse('pause must be tenant or queue') WHERE pause NOT IN ('tenant', 'queue');
     RETURN coalesce((SELECT state FROM forebay.end_attempts(

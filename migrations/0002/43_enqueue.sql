@@ -7,7 +7,7 @@ CREATE OR REPLACE FUNCTION forebay.needs_ack(order_key text, options jsonb) RETU
         WHEN options IS NULL THEN NULL
         WHEN options ? 'workflow' AND NOT options ? 'callback' THEN 'a member of a workflow'
         WHEN options ? 'unique_key' AND NOT options ?| '{unique_for,debounce}' THEN 'unique_key without unique_for'
-        WHEN options ? 'track_for' THEN 'track_for'
+        WHEN options ? 'track_for' AND NOT options ? 'tracked_by_kind' THEN 'track_for'
         WHEN options ? 'private' THEN 'private'
         WHEN options ? 'timeout' THEN 'timeout'
         WHEN options ? 'backoff' THEN 'backoff'

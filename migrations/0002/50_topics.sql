@@ -2,7 +2,8 @@
 --
 -- Publishing refuses no event on account of a subscription, since a producer does not know its consumers.
 -- So the limits of events and subscriptions add up to less than a job's, and a job that its queue cannot
--- take is staged all the same. The leader then buries it, with the reason.
+-- take is staged all the same. The leader then buries it, with the reason. For the same reason a subscription has no unique
+-- key: all of its publishers would lock that one key, and could deadlock.
 
 -- Internal: the paths to the fields that a payload must have exactly as this filter has them, as the text
 -- of a JSON array. It keeps only a few short ones, so that it fits in an index.
@@ -51,8 +52,7 @@ CREATE INDEX subscription_entries_by_topic ON forebay.subscription_entries (topi
 
 CREATE VIEW forebay.subscriptions AS
 SELECT name, topic, queue, kind, filter, nullif(headers, '{}') AS headers, delay, expires_in, max_attempts, priority, tenant,
-       order_key, options ->> 'unique_key' AS unique_key, make_interval(secs => (options -> 'unique_for')::float8) AS unique_for,
-       (options ? 'debounce') IS TRUE AS debounce, make_interval(secs => (options -> 'track_for')::float8) AS track_for,
+       order_key, make_interval(secs => (options -> 'track_for')::float8) AS track_for,
        (options ? 'private') IS TRUE AS private, make_interval(secs => (options -> 'timeout')::float8) AS timeout,
        make_interval(secs => (options -> 'backoff' -> 0)::float8) AS backoff,
        (options -> 'backoff' -> 1)::float8 AS backoff_factor,
@@ -77,13 +77,12 @@ CREATE FUNCTION forebay.subscribe(
     name text, topic text, queue text DEFAULT NULL, kind text DEFAULT NULL, filter jsonb DEFAULT NULL,
     headers jsonb DEFAULT NULL, delay interval DEFAULT NULL, expires_in interval DEFAULT NULL,
     max_attempts integer DEFAULT NULL, priority integer DEFAULT NULL, tenant text DEFAULT NULL, order_key text DEFAULT NULL,
-    unique_key text DEFAULT NULL, unique_for interval DEFAULT NULL, debounce boolean DEFAULT NULL,
     track_for interval DEFAULT NULL, private boolean DEFAULT NULL, timeout interval DEFAULT NULL,
     backoff interval DEFAULT NULL, backoff_factor float8 DEFAULT NULL, max_backoff interval DEFAULT NULL,
     ignore_keys boolean DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    options jsonb := forebay.job_options(unique_key, unique_for, debounce, track_for, private, NULL, timeout, backoff,
+    options jsonb := forebay.job_options(NULL, NULL, NULL, track_for, private, NULL, timeout, backoff,
                                          backoff_factor, max_backoff, max_attempts);
     wanted forebay.subscription_entries;
 BEGIN
@@ -166,37 +165,26 @@ BEGIN
     RETURN scope || '~' || encode(sha256(convert_to(key, 'UTF8')), 'hex');
 END $$;
 
--- Internal: passes a job that this transaction has just inserted through `stage`, and returns whether it
--- was a duplicate. It is for a producer that may not call `stage`, when a subscription asks for tracking or
--- has a unique key of its own. Any role may call it, since it takes no other key and needs such a row.
-CREATE FUNCTION forebay.restage_published(job_id bigint) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
+-- Internal: opens the record of a tracked job that this transaction has just inserted. It is for a
+-- producer that may not call `stage`. Any role may call it, since it needs such a row.
+CREATE FUNCTION forebay.track_published(job_id bigint) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    job forebay.staged_jobs;
 BEGIN
-    DELETE FROM forebay.staged_jobs AS own
-    WHERE id = job_id AND xid + 0 = txid_current() AND (NOT options ? 'unique_key' OR options ->> 'unique_key' = (
-        SELECT forebay.scoped_key(name, entry.options ->> 'unique_key') FROM forebay.subscription_entries AS entry
-        WHERE name = own.headers ->> 'subscription'))
-    RETURNING * INTO job;
-    IF NOT FOUND THEN
-        RETURN false;
-    END IF;
-    RETURN (forebay.stage(job.queue, job.kind, job.payload, job.headers, job.run_at, job.max_attempts, job.priority,
-                          job.tenant, job.order_key, job.options)).duplicate;
+    INSERT INTO forebay.records SELECT id, queue, kind, max_attempts, priority, tenant, order_key FROM forebay.staged_jobs
+    WHERE id = job_id AND xid + 0 = txid_current() AND options ? 'track_for'
+    ON CONFLICT DO NOTHING;
 END $$;
 
--- Internal: the options of the job that a subscription makes of an event. The event's unique key takes the
--- place of the subscription's. It also applies within the topic, as a job's does within its kind.
+-- Internal: the options of the job that a subscription makes of an event. The event's unique key applies
+-- within the subscription, and within the topic, as a job's does within its kind.
 CREATE FUNCTION forebay.published_options(entry forebay.subscription_entries, topic text, event_options jsonb, due timestamptz)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    key_options text[] := '{unique_key,unique_for,debounce}';
-    own jsonb := coalesce(entry.options, '{}');
-    given jsonb := coalesce(CASE WHEN entry.ignore_keys THEN event_options - key_options ELSE event_options END, '{}');
+    given jsonb := coalesce(
+        CASE WHEN entry.ignore_keys THEN event_options - '{unique_key,unique_for,debounce}'::text[] ELSE event_options END, '{}');
 BEGIN
-    RETURN nullif(CASE WHEN given ? 'unique_key' THEN own - key_options ELSE own END || given || jsonb_strip_nulls(jsonb_build_object(
-        'unique_key', forebay.scoped_key(entry.name, coalesce(topic || '|' || (given ->> 'unique_key'), own ->> 'unique_key')),
+    RETURN nullif(coalesce(entry.options, '{}') || given || jsonb_strip_nulls(jsonb_build_object(
+        'unique_key', forebay.scoped_key(entry.name, topic || '|' || (given ->> 'unique_key')),
         'expires_at', least((given -> 'expires_at')::numeric, extract(epoch FROM due + entry.expires_in)))), '{}');
 END $$;
 
@@ -243,8 +231,7 @@ BEGIN
         job.options := NULL;
         IF num_nonnulls(entry.options, entry.expires_in, event_options) > 0 THEN
             job.options := forebay.published_options(entry, topic, event_options, greatest(run_at, statement_timestamp()));
-            IF job.options ?| '{unique_key,track_for}'
-                AND (unique_key IS NOT NULL OR has_function_privilege('forebay.stage'::regproc::oid, 'EXECUTE')) THEN
+            IF job.options ? 'unique_key' THEN
                 made := made + (NOT (forebay.stage(
                     entry.queue, coalesce(entry.kind, topic), payload, job.headers, job.run_at, coalesce(entry.max_attempts, 12),
                     job.priority, job.tenant, job.order_key, job.options)).duplicate)::integer;
@@ -256,8 +243,8 @@ BEGIN
         VALUES (entry.queue, coalesce(entry.kind, topic), payload, job.headers, job.run_at, coalesce(entry.max_attempts, 12),
                 job.priority, job.tenant, job.order_key, job.options, bytes, forebay.has_lane(job.priority, job.tenant))
         RETURNING staged.id INTO job.id;
-        IF job.options ?| '{unique_key,track_for}' THEN
-            CONTINUE WHEN forebay.restage_published(job.id);
+        IF job.options ? 'track_for' THEN
+            PERFORM forebay.track_published(job.id);
         END IF;
         made := made + 1;
     END LOOP;

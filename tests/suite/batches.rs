@@ -112,8 +112,8 @@ async fn an_error_a_panic_or_a_timeout_fails_the_jobs_that_have_no_outcome_of_th
 #[tokio::test]
 async fn a_batch_completes_in_one_transaction_and_a_cancelled_job_costs_the_others_no_attempt() {
     let rig = Rig::new().await;
-    for _ in 0..3 {
-        rig.enqueue("max_attempts => 1").await;
+    for attempts in [2, 2, 1] {
+        rig.enqueue(&format!("max_attempts => {attempts}")).await;
     }
     let (_enqueuer, mut batches) = (rig.enqueuer(), Batches::start(rig.backend(), 3, LONG));
     let (batch, mut tx) = (batches.next().await, rig.pool.begin().await.unwrap());
@@ -121,10 +121,15 @@ async fn a_batch_completes_in_one_transaction_and_a_cancelled_job_costs_the_othe
     let error = batch.0.complete_in(&mut tx).await.unwrap_err();
     drop(tx);
     batch.end(Err(error.into()));
+    // It may run only once, and its handler may already have acted.
+    rig.until_state(3, "dead").await;
+    rig.execute("SELECT forebay.cancel(3)").await;
 
+    let other = rig.enqueue("").await;
     let refused = rig.enqueue("").await;
     let (batch, mut tx) = (batches.next().await, rig.pool.begin().await.unwrap());
-    assert_eq!(batch.ids(), [2, 3, refused]);
+    assert_eq!(batch.ids(), [2, other, refused]);
+    assert!(batch.0.iter().all(|(_, cx)| cx.attempt() == 1));
     batch.fail(refused, Failure::permanent("own"));
     batch.0.complete_in(&mut tx).await.unwrap();
     tx.commit().await.unwrap();

@@ -90,7 +90,7 @@ async fn the_manuals_grants_are_enough_and_no_other_role_sees_or_changes_subscri
     sqlx::raw_sql(AssertSqlSafe(manual::grants(&rig.schema))).execute(&rig.pool).await.unwrap();
     rig.execute(
         "SELECT forebay.subscribe('plain', 'ping'), forebay.subscribe('tracked', 'ping', track_for => '1 day'),
-                forebay.subscribe('unique', 'ping', unique_key => 'key')",
+                forebay.subscribe('private', 'ping', private => true)",
     )
     .await;
     let mut db = connect(&rig).await;
@@ -106,9 +106,9 @@ async fn the_manuals_grants_are_enough_and_no_other_role_sees_or_changes_subscri
     // A subscriber's options must not need more of a producer than its own jobs do.
     rig.execute("REVOKE EXECUTE ON FUNCTION forebay.stage FROM forebay_producer").await;
     assert_eq!(run_as("producer", publish).await, Ok(Some(3)));
-    assert_eq!(run_as("producer", publish).await, Ok(Some(2)));
+    assert_eq!(run_as("producer", publish).await, Ok(Some(3)));
     assert_eq!(rig.value::<i64>("SELECT count(*) FROM forebay.tracked_jobs").await, 3);
-    assert_eq!(rig.count("staged").await, 8);
+    assert_eq!(rig.count("staged").await, 9);
 
     let subscribe = "SELECT forebay.subscribe('mine', '*'), forebay.unsubscribe('mine')";
     for (role, text) in [

@@ -43,7 +43,7 @@ fn wrong_usage_is_one_line() {
         ("status --jsno", "'--json'"),
         ("migrate --from 1", "--print"),
         ("work", "<PROGRAM>"),
-        ("work true", "usage: forebay work [OPTIONS] -- <PROGRAM>"),
+        ("work true", "usage: forebay work [OPTIONS] [-- <PROGRAM>"),
         ("work --concurrency 0 -- true", "1..=100000"),
         ("work --timeout 5 -- true", "unit"),
         ("enqueuer --listen 9464", "IP:PORT"),

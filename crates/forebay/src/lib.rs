@@ -86,11 +86,14 @@
 //! | To | See |
 //! |---|---|
 //! | Test without servers | [`Memory`], [`Outbox`], [`run_handler`] |
+//! | Test a handler that calls `complete_in` | [`run_handler_on`] |
+//! | Publish an event to many subscribers | [`Event`], [`Subscription`], [`Client::publish`] |
+//! | Handle many jobs at once | [`Worker::handle_batch`], [`Batch`] |
 //! | Enqueue in bulk | [`Client::enqueue_many`], [`NewJob`] |
 //! | Run a batch with a callback, or jobs that wait for others | [`NewWorkflow`], [`Client::wait_for_workflow`] |
 //! | Run a job on a cron schedule | [`Client::set_schedule`], [`Schedule`] |
 //! | Cancel a job, or wait for its result | [`Client::cancel`], [`Client::wait_for`] |
-//! | Set timeouts and the wait between retries | [`KindPolicy`], [`Backoff`] |
+//! | Set a kind's attempts, timeout and backoff | [`KindPolicy`], [`Backoff`] |
 //! | Limit or pause a queue | [`Client::set_limits`], [`Client::pause`] |
 //! | Choose how a queue's jobs reach workers | [`Client::set_queue`], [`Delivery`] |
 //! | See the backlog, and retry dead jobs | [`Client::status`], [`Client::retry_dead`] |
@@ -104,6 +107,9 @@
 //! The default feature `runtime` holds the enqueuer, the worker and [`Memory`]. An application that
 //! only enqueues can turn it off, and keeps all of [`Client`] except [`Client::schedules`]. Its
 //! tests need the feature if they use a `Memory`.
+//!
+//! The features `tokio-postgres`, `diesel`, `diesel-async` and `sea-orm` let those drivers'
+//! transactions enqueue, publish and complete jobs. For any other driver, implement [`Outbox`].
 
 mod client;
 mod error;

@@ -64,7 +64,8 @@ pub(crate) async fn add_sales(batch: Batch<Sale, Services>) -> Result<(), Failur
         }
     }
     // Two batches that took their rows in different orders could deadlock.
-    let add = "INSERT INTO sales SELECT tenant, sum(cents) FROM unnest($1, $2) AS sale (tenant, cents)
+    let add =
+        "INSERT INTO sales SELECT tenant, sum(cents) FROM unnest($1, $2) AS sale (tenant, cents)
                GROUP BY tenant ORDER BY tenant
                ON CONFLICT (tenant) DO UPDATE SET cents = sales.cents + excluded.cents";
     let mut tx = batch.state().pool.begin().await?;
@@ -86,8 +87,10 @@ pub(crate) async fn webhook(Webhook(order): Webhook, cx: Context<Services>) -> R
     let Services { http, webhook_url, .. } = cx.state();
     let tenant = cx.tenant().filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     let tenant = tenant.ok_or_else(|| Failure::permanent("this tenant has no webhook"))?;
-    let request = Request::post(format!("{webhook_url}/{tenant}")).header("idempotency-key", cx.id());
-    let response = http.request(request.body(json!({ "order": order.order_id }).to_string())?).await?;
+    let request =
+        Request::post(format!("{webhook_url}/{tenant}")).header("idempotency-key", cx.id());
+    let response =
+        http.request(request.body(json!({ "order": order.order_id }).to_string())?).await?;
     let retry_after = || response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok();
     match response.status().as_u16() {
         200..300 => Ok(()),

@@ -45,7 +45,9 @@ async fn order(
     );
     let order_id =
         insert.bind(&order.tenant).bind(&order.email).bind(order.cents).fetch_one(&mut *tx).await?;
-    jobs.publish(&mut tx, OrderPlaced { order_id, cents: order.cents }).tenant(order.tenant).await?;
+    jobs.publish(&mut tx, OrderPlaced { order_id, cents: order.cents })
+        .tenant(order.tenant)
+        .await?;
     // If the payment is declined, the subscribers' jobs roll back with the order.
     sqlx::query("INSERT INTO payments VALUES ($1, $2)")
         .bind(order_id)

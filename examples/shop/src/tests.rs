@@ -20,7 +20,9 @@ async fn an_order_reaches_each_subscriber_with_its_tenant() {
     let (jobs, mut memory) = (Client::new(), Memory::new());
     orders::subscribe(&mut memory).await.unwrap();
     assert_eq!(jobs.publish(&mut memory, order(500)).tenant("acme").await.unwrap(), 3);
-    for job in [NewJob::from(Receipt(order(500))), Sale(order(500)).into(), Webhook(order(500)).into()] {
+    for job in
+        [NewJob::from(Receipt(order(500))), Sale(order(500)).into(), Webhook(order(500)).into()]
+    {
         jobs.assert_enqueued(&mut memory, job.tenant("acme")).await;
     }
     assert_eq!(memory.counts(Webhook::QUEUE).staged(), 1);

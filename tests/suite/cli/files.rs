@@ -59,7 +59,7 @@ async fn what_is_exported_comes_back_with_every_digit_and_option() {
 #[tokio::test]
 async fn a_file_gives_the_same_jobs_however_it_was_saved() {
     let site = Site::new();
-    let clean = "{\"kind\":\"a\",\"payload\":\"é🦀\",\"timeout\":\"30s\"}\n{\"kind\":\"b\"}\n";
+    let clean = "{\"kind\":\"a\",\"payload\":\"é🦀\",\"timeout\":\"30s\"}\n{\"kind\":\"b\",\"max_attempts\":3}\n";
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     site.loaded(clean);
     let expected = site.value(STORED).await;
@@ -70,7 +70,7 @@ async fn a_file_gives_the_same_jobs_however_it_was_saved() {
         windows.clone().into_bytes(),
         clean.replace("\n{", "\n\u{feff}{").into_bytes(),
         clean.replace('\n', " \n\n\t\n").into_bytes(),
-        clean.replace("\"b\"", "\"b\", \"max_attempts\": 12.0").into_bytes(),
+        clean.replace(":3}", ":3.0}").into_bytes(),
         clean.trim_end().replace("30s", "30 seconds").into_bytes(),
         clean.replace("\"b\"", "\"b\", \"queue\": null").into_bytes(),
     ] {

@@ -10,11 +10,11 @@ fn a_subscription_is_set_listed_replaced_and_removed() {
     assert_eq!(site.run("subscription list"), "No subscriptions.\n");
     let mut set = site.command(
         r#"subscription set index order.* --queue search --filter {"id":9007199254740993} --delay 90s
-           --header token=hush --max-attempts 3 --unique-key all --debounce --ignore-keys --tenant"#,
+           --header token=hush --max-attempts 3 --ignore-keys --tenant"#,
     );
     let text = printed(set.arg(HOSTILE));
-    let options = "debounce, delay 1m 30s, headers token, ignore-keys, max-attempts 3, tenant";
-    assert!(text.contains(&format!("{options} {SHOWN}, unique-key all")), "{text}");
+    let options = "delay 1m 30s, headers token, ignore-keys, max-attempts 3, tenant";
+    assert!(text.contains(&format!("{options} {SHOWN}")), "{text}");
     assert_eq!(site.run("subscription list"), text);
     assert_eq!(
         site.json("subscription list"),
@@ -22,8 +22,8 @@ fn a_subscription_is_set_listed_replaced_and_removed() {
             "name": "index", "topic": "order.*", "queue": "search", "kind": null,
             "filter": { "id": 9_007_199_254_740_993_u64 },
             "options": {
-                "debounce": true, "delay": 90, "headers": { "token": "hush" }, "ignore_keys": true,
-                "max_attempts": 3, "tenant": HOSTILE, "unique_key": "all",
+                "delay": 90, "headers": { "token": "hush" }, "ignore_keys": true,
+                "max_attempts": 3, "tenant": HOSTILE,
             },
         }])
     );

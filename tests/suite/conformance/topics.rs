@@ -21,7 +21,7 @@ on_every_backend! {
     an_order_key_applies_within_a_subscription,
     a_unique_key_applies_within_a_subscription_and_a_topic,
     an_event_and_a_subscription_each_give_their_options,
-    a_subscription_can_delay_debounce_and_expire,
+    a_subscription_can_delay_and_expire,
     subscriptions_are_listed_replaced_and_removed,
     a_mistake_is_refused_by_name_and_changes_nothing,
 }
@@ -249,17 +249,18 @@ async fn an_event_and_a_subscription_each_give_their_options(it: Subject) {
     assert_eq!(Vec::from_iter(errors), [plain, plain, full, full]);
 }
 
-async fn a_subscription_can_delay_debounce_and_expire(it: Subject) {
-    let rebuild = Subscription::new("rebuild", "page.*").kind("rebuild").debounce("site");
+async fn a_subscription_can_delay_and_expire(it: Subject) {
+    let rebuild = Subscription::new("rebuild", "page.*").kind("rebuild");
+    let edit = |number: u8| NewEvent::json("page.edited", number).debounce("site");
     it.subscribe(rebuild.clone().delay(HOUR)).await;
-    assert_eq!(it.publish(NewEvent::json("page.added", 1)).await, 1);
-    assert_eq!(it.publish(NewEvent::json("page.edited", 2)).await, 0);
+    assert_eq!(it.publish(edit(1)).await, 1);
+    assert_eq!(it.publish(edit(2)).await, 0);
     it.until_counts([0, 1, 0, 0]).await;
 
     it.subscribe(rebuild.expires_in(HOUR)).await;
-    assert_eq!(it.publish(NewEvent::json("page.removed", 3)).await, 0);
+    assert_eq!(it.publish(edit(3)).await, 0);
     let lease = it.next().await;
-    assert_eq!((lease.payload::<u8>().unwrap(), lease.header("topic")), (3, Some("page.removed")));
+    assert_eq!((lease.payload::<u8>().unwrap(), lease.header("topic")), (3, Some("page.edited")));
     lease.fail(Failure::retry_in(HOUR * 2, "later")).await.unwrap();
     it.until_counts([0, 0, 1, 0]).await;
 
@@ -280,7 +281,6 @@ async fn subscriptions_are_listed_replaced_and_removed(it: Subject) {
         .priority(-1)
         .tenant("t")
         .order_key("o")
-        .unique_for("u", seconds(2))
         .track_for(seconds(3))
         .private()
         .timeout(seconds(4))
@@ -299,7 +299,7 @@ async fn subscriptions_are_listed_replaced_and_removed(it: Subject) {
         Value::from(listed[0].options().clone()),
         json!({
             "headers": { "h": "v" }, "delay": 1.5, "expires_in": 9, "max_attempts": 12, "priority": -1,
-            "tenant": "t", "order_key": "o", "unique_key": "u", "unique_for": 2, "track_for": 3,
+            "tenant": "t", "order_key": "o", "track_for": 3,
             "private": true, "timeout": 4, "backoff": 5, "backoff_factor": 1.5, "max_backoff": 3600,
             "ignore_keys": true,
         })

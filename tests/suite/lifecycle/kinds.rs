@@ -122,6 +122,32 @@ async fn a_type_that_no_longer_declares_a_policy_removes_it() {
     until(&rig, &format!("max_attempts = 12 FROM forebay.jobs WHERE id = {id}")).await;
 }
 
+#[tokio::test]
+async fn a_handler_keeps_to_its_own_limit_when_a_later_worker_declares_none() {
+    let rig = Rig::new().await;
+    let (worker, mut seen) = hanging(rig.backend());
+    let (_enqueuer, _worker) = (rig.enqueuer(), start_worker(worker));
+    until(&rig, "count(*) = 1 FROM forebay.kind_declarations").await;
+    rig.execute("SELECT forebay.declare_kinds('{\"test\": {}}')").await;
+    let id = rig.enqueue("backoff => '1 ms'").await;
+    assert!(rig.until_state(id, "dead").await.1.unwrap().starts_with("not run again"));
+    assert_eq!((seen.recv().await, seen.is_empty()), (Some((1, 1)), true));
+}
+
+#[tokio::test]
+async fn a_job_that_its_kind_has_tracked_can_still_be_handed_off() {
+    let rig = Rig::with_redis().await;
+    rig.execute("SELECT forebay.set_kind('test', track_for => '1 hour')").await;
+    let (id, _enqueuer) = (rig.enqueue("").await, rig.enqueuer());
+    until_length(&rig, 1).await;
+    rig.execute("SELECT forebay.pause('default')").await;
+    rig.until_state(id, "staged").await;
+    rig.execute("SELECT forebay.set_queue('default', delivery => 'list')").await;
+    until(&rig, "delivery = 'list' FROM forebay.streams").await;
+    rig.execute("SELECT forebay.resume('default')").await;
+    assert_eq!(wait_for(&rig, id).await.state(), JobState::Completed);
+}
+
 #[tokio::test(start_paused = true)]
 async fn memory_follows_what_a_type_declares() {
     let mut memory = Memory::new();

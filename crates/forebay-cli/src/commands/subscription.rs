@@ -11,7 +11,7 @@ use sqlx::Connection;
 
 use super::with_postgres;
 use crate::exit::usage;
-use crate::flags::{IfGiven, Policy, Routing, Uniqueness};
+use crate::flags::{IfGiven, Policy, Routing};
 use crate::output::{self, Cell, Format};
 use crate::settings::Settings;
 
@@ -26,9 +26,6 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
-#[command(mut_arg("unique_key", |flag| flag.help(
-    "Make no job while this subscription has an unfinished one of that kind"
-)))]
 pub(crate) struct Set {
     /// The subscription's name, such as receipt
     name: String,
@@ -60,8 +57,6 @@ pub(crate) struct Set {
     track_for: Option<Duration>,
     #[command(flatten)]
     routing: Routing,
-    #[command(flatten)]
-    uniqueness: Uniqueness,
     #[command(flatten)]
     policy: Policy,
     #[command(flatten)]
@@ -123,7 +118,7 @@ async fn set(args: Set, settings: &Settings) -> Result<()> {
         .if_given(args.track_for, Subscription::track_for)
         .if_given(args.policy.timeout, Subscription::timeout)
         .if_given(args.policy.to_backoff(), Subscription::backoff);
-    let subscription = args.routing.apply(args.uniqueness.apply(subscription))?;
+    let subscription = args.routing.apply(subscription)?;
     let stored = with_postgres(settings, async |client, db| {
         let mut tx = db.begin().await?;
         client.subscribe(&mut tx, subscription).await?;

@@ -30,13 +30,19 @@ macro_rules! shared_methods {
 }
 
 shared_methods! {
-    /// What takes [`Routing`] and [`Uniqueness`].
+    /// What takes [`Routing`].
     Routed for NewJob, NewEvent, Subscription => {
         header(name: &str, value: &str);
         priority(priority: i32);
         tenant(tenant: String);
         order_key(key: String);
         private();
+    }
+}
+
+shared_methods! {
+    /// What takes [`Uniqueness`].
+    Keyed for NewJob, NewEvent => {
         unique_key(key: String);
         unique_for(key: String, period: Duration);
         debounce(key: String);
@@ -109,7 +115,7 @@ pub(crate) struct Uniqueness {
 }
 
 impl Uniqueness {
-    pub(crate) fn apply<T: Routed>(self, builder: T) -> T {
+    pub(crate) fn apply<T: Keyed>(self, builder: T) -> T {
         match (self.unique_key, self.unique_for) {
             (None, _) => builder,
             (Some(key), Some(period)) => builder.unique_for(key, period),

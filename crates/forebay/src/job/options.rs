@@ -50,6 +50,7 @@ options! {
     even_if_failed: Flag,
     callback: Callback,
     own_attempts: Flag,
+    tracked_by_kind: Flag,
 }
 
 impl Options {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::time::SystemTime;
 
 use serde::Serialize;
 
@@ -43,11 +42,7 @@ impl NewEvent {
         Self { job: NewJob::json(topic, payload) }
     }
 
-    common_options!(job);
-    job_options! { job:
-        run_at(time: impl Into<SystemTime>);
-        expires_at(time: impl Into<SystemTime>);
-    }
+    event_options!(job);
 
     pub(crate) fn check(self) -> Result<Row> {
         limits::check_like_kind("topic", &self.job.kind)?;

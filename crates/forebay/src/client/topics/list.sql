@@ -6,7 +6,6 @@ SELECT coalesce(json_agg(json_build_object(
         || jsonb_strip_nulls(jsonb_build_object(
             'delay', extract(epoch FROM delay)::float8, 'expires_in', extract(epoch FROM expires_in)::float8,
             'max_attempts', max_attempts, 'priority', priority, 'tenant', tenant, 'order_key', order_key,
-            'unique_key', unique_key, 'unique_for', extract(epoch FROM unique_for)::float8, 'debounce', nullif(debounce, false),
             'track_for', extract(epoch FROM track_for)::float8, 'private', nullif(private, false),
             'timeout', extract(epoch FROM timeout)::float8, 'backoff', extract(epoch FROM backoff)::float8,
             'backoff_factor', backoff_factor, 'max_backoff', extract(epoch FROM max_backoff)::float8,

@@ -21,10 +21,21 @@ macro_rules! common_options {
             priority(priority: i32);
             tenant(tenant: impl Into<String>);
             order_key(key: impl Into<String>);
+            private();
+        }
+    };
+}
+
+/// The options that an event can have.
+macro_rules! event_options {
+    ($field:ident) => {
+        common_options!($field);
+        job_options! { $field:
+            run_at(time: impl Into<std::time::SystemTime>);
+            expires_at(time: impl Into<std::time::SystemTime>);
             unique_key(key: impl Into<String>);
             unique_for(key: impl Into<String>, period: std::time::Duration);
             debounce(key: impl Into<String>);
-            private();
         }
     };
 }

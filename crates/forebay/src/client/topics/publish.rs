@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::pin::Pin;
-use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
@@ -83,11 +82,7 @@ impl Client {
 }
 
 impl Publish<'_> {
-    common_options!(event);
-    job_options! { event:
-        run_at(time: impl Into<SystemTime>);
-        expires_at(time: impl Into<SystemTime>);
-    }
+    event_options!(event);
 }
 
 impl<'a> IntoFuture for Publish<'a> {

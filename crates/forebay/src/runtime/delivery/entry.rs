@@ -155,6 +155,8 @@ pub(crate) struct Received {
     pub(crate) is_tracked: bool,
     pub(crate) is_private: bool,
     pub(crate) expires: bool,
+    /// Set by a worker whose handler allows fewer attempts than the job has already had.
+    pub(crate) is_spent: bool,
     pub(crate) workflow: Option<i64>,
     /// The first thing that the entry requires and this program does not know.
     pub(crate) unsupported: Option<Box<str>>,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
@@ -76,14 +77,17 @@ impl<J, S> Batch<J, S> {
     /// [`fail`](Self::fail).
     ///
     /// If one of them was reclaimed or cancelled, no part of the transaction can commit. The others
-    /// then run again, without using up an attempt.
+    /// then run again without using up an attempt, except those that may run only once.
     pub async fn complete_in<Path>(&self, tx: &mut impl AsTransaction<Path>) -> Result<()> {
         let has_no_outcome = |it: &&Attempt| !self.failures.lock().contains_key(&it.entry);
         let attempts =
             Vec::from_iter(self.iter().map(|(_, cx)| &*cx.attempt).filter(has_no_outcome));
+        // A second call fails in the same way, but would do so in every attempt.
+        let is_first = !attempts.iter().any(|it| it.is_transactional.load(Ordering::Acquire));
         let result = complete_all(&attempts, tx).await;
-        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::LeaseLost) {
-            self.failures.lock().extend(attempts.iter().map(|it| (it.entry, Failure(HAND_BACK))));
+        if is_first && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::LeaseLost) {
+            let repeatable = attempts.iter().filter(|it| it.job.allowed_attempts() > 1);
+            self.failures.lock().extend(repeatable.map(|it| (it.entry, Failure(HAND_BACK))));
         }
         result
     }

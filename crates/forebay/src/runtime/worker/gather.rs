@@ -81,8 +81,8 @@ impl<J: Send + 'static, S: Send + Sync + 'static> Gatherer<J, S> {
             this.stopping.run_until_cancelled(timeout_at(deadline, fill)).await;
             arrivals.close();
             while arrivals.recv_many(&mut members, this.size).await > 0 {}
-            // A job may have lost its lease while it waited.
-            members.retain(|member| !member.outcome.is_closed());
+            // A job may have been cancelled or lost its lease while it waited. Dropping it hands it back.
+            members.retain(|member| !member.outcome.is_closed() && !member.cx.is_cancelled());
             this.run(members).await;
         });
         OpenBatch { members, room: self.size }

@@ -96,6 +96,9 @@ impl<S: Send + Sync + 'static> Runner<S> {
         let declared = handler.map(|handler| handler.policy).unwrap_or_default();
         let timeout = job.timeout.or(declared.timeout).unwrap_or(self.timeout).min(LONGEST_WAIT);
         job.timeout = Some(timeout);
+        // Postgres goes by the last worker to start, which may have declared more attempts than this one.
+        job.is_spent = job.max_attempts.is_none()
+            && declared.max_attempts.is_some_and(|most| job.attempt > most);
         job.max_attempts = job.max_attempts.or(declared.max_attempts);
         // A batch has a timer of its own, which starts when it has been gathered and must fire first.
         let gathering =
@@ -112,6 +115,10 @@ impl<S: Send + Sync + 'static> Runner<S> {
     ) -> Result<(), FailureKind> {
         if !attempt.job.check_supported() {
             return Err(FailureKind::Snooze(UNSUPPORTED_WAIT));
+        }
+        if attempt.job.is_spent {
+            let why = "not run again, because it has had the attempts that its handler allows";
+            return Err(FailureKind::Permanent(why.into()));
         }
         if let Some(wait) = self.pauses.wait_of(attempt) {
             return Err(FailureKind::Snooze(wait));

@@ -93,11 +93,10 @@ impl Subscriber {
         }
         let mut options = own.options.clone();
         if let Some(key) = &given.options.unique_key {
-            options.unique_key = Some(format!("{}|{key}", event.kind));
+            options.unique_key = Some(scoped_key(name, &format!("{}|{key}", event.kind)));
             (options.unique_for, options.debounce) =
                 (given.options.unique_for, given.options.debounce);
         }
-        options.unique_key = options.unique_key.map(|key| scoped_key(name, &key));
         options.private = options.private.or(given.options.private);
         (options.expires_at, options.expires_in) =
             (given.options.expires_at, given.options.expires_in);

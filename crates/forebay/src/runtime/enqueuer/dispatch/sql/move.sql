@@ -24,8 +24,9 @@ WITH taken AS (
          LATERAL (SELECT options FROM forebay.kind_options WHERE kind = kinds.kind OFFSET 0) AS policy
 ), job AS NOT MATERIALIZED (
     SELECT attempt, run_at, n, :columns_but_options, tenant, errors, options AS own_options, CASE
-        WHEN (SELECT retention FROM policies) ? kind AND queue <> ALL ($8)
-        THEN jsonb_build_object('track_for', (SELECT retention FROM policies) -> kind) || coalesce(options, '{}')
+        WHEN (SELECT retention FROM policies) ? kind AND queue <> ALL ($8) AND (options ? 'track_for') IS NOT TRUE
+        THEN jsonb_build_object('track_for', (SELECT retention FROM policies) -> kind, 'tracked_by_kind', true)
+            || coalesce(options, '{}')
         ELSE options END AS options
     FROM taken
 ), offered AS (
