@@ -73,7 +73,9 @@ async fn each_outcome_has_its_effect() {
         (json!({"type": "done", "output": too_large}), "output must be at most"),
         (json!({"type": "committed"}), "did not commit"),
     ] {
-        let id = rig.enqueue("max_attempts => 1").await;
+        // An output that cannot be stored ends the job although it has attempts left.
+        let id =
+            rig.enqueue(if outcome["type"] == "done" { "" } else { "max_attempts => 1" }).await;
         let job = pipe.job(id).await;
         pipe.answer(&job, outcome).await;
         assert!(rig.until_state(id, "dead").await.1.unwrap().contains(error), "{error}");

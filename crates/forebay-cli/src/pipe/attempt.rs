@@ -27,7 +27,10 @@ pub(super) async fn run(payload: Box<RawValue>, job: Job) -> Result<(), Failure>
     }
     match outcome {
         Outcome::Done { output: None } => Ok(()),
-        Outcome::Done { output: Some(text) } => Ok(job.set_output(checked_json("output", &text)?)?),
+        Outcome::Done { output: Some(text) } => checked_json("output", &text)
+            .and_then(|output| Ok(job.set_output(output)?))
+            // A retry would repeat work that succeeded, only to give the same output.
+            .map_err(|error| Failure::permanent(error.to_string())),
         Outcome::Committed => {
             job.confirm_completion();
             Ok(())
