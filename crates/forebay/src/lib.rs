@@ -119,14 +119,24 @@ mod postgres;
 mod runtime;
 
 pub use client::Client;
-pub use client::admin::*;
+pub use client::admin::{
+    AttemptError, Cancellation, DeadJob, Delivery, FlowRule, JobState, JobStatus, KindPolicy,
+    KindStatus, Limits, QueueChange, QueueSettings, QueueStatus, Scope, Status,
+};
 pub use client::benchmark::{Benchmark, WaitReason};
-pub use client::cron::*;
-pub use client::driver::*;
-pub use client::enqueue::*;
-pub use client::operations::*;
-pub use client::queries::*;
-pub use client::topics::*;
+pub use client::cron::{Missed, Schedule};
+pub use client::driver::{AsTransaction, Statement, Transaction, blocking};
+pub use client::enqueue::{Enqueue, Enqueued, Outbox};
+pub use client::operations::{
+    JobBatch, JobChange, JobCursor, JobGroup, JobSummary, MoveOutcome, QueueDeletion, QueueUsage,
+    RunOutcome,
+};
+pub use client::queries::{
+    DeadBatch, DeadCursor, DeadFilter, DeadGroup, DeadJobPreview, DeadSummary, ImportedJob,
+    JobFilter, JobPage, JobPreview, MinuteCounts, Paging, Precision, WorkflowFilter, WorkflowGraph,
+    WorkflowHoldup, WorkflowPage, WorkflowStep,
+};
+pub use client::topics::{Event, NewEvent, Publish, Subscription, SubscriptionStatus};
 pub use client::workflow::{
     CreatedWorkflow, Member, NewWorkflow, WorkflowJob, WorkflowState, WorkflowStatus,
 };
@@ -140,9 +150,15 @@ pub use {
     runtime::consumer::{Consumer, Lease},
     runtime::cron::ScheduleStatus,
     runtime::delivery::memory::Memory,
-    runtime::diagnostics::*,
+    runtime::diagnostics::{
+        Bottleneck, FailedAttempt, Finding, Inspector, JobDetail, Overview, QueueOverview,
+        Severity, WorkerStatus, WorkflowCounts,
+    },
     runtime::enqueuer::{Enqueuer, Health},
     runtime::failure::Failure,
     runtime::redis::RedisNode,
-    runtime::worker::{Batch, *},
+    runtime::worker::{
+        Batch, CancelReason, Context, HandlerRun, Next, SlotGuard, Worker, run_batch_handler_on,
+        run_handler, run_handler_on,
+    },
 };

@@ -54,6 +54,8 @@ async fn a_batch_of_sales_commits_with_its_jobs_and_leaves_out_a_bad_one() {
     let services = Services::new(pool.clone(), String::new());
     let runs = run_batch_handler_on(&pool, orders::add_sales, jobs, services).await;
     assert_eq!(Vec::from_iter(runs.iter().map(|run| run.is_committed)), [true, false, true, true]);
-    let totals = sqlx::query_as::<_, (String, i64)>("SELECT tenant, cents FROM sales ORDER BY tenant").fetch_all(&pool);
+    let totals =
+        sqlx::query_as::<_, (String, i64)>("SELECT tenant, cents FROM sales ORDER BY tenant")
+            .fetch_all(&pool);
     assert_eq!(totals.await.unwrap(), [("acme".to_owned(), 570), ("zenith".into(), 30)]);
 }

@@ -16,7 +16,7 @@ FROM (
            min(xid) AS xid, laned, order_key IS NOT NULL AS keyed,
            bool_or(forebay.deadline(options) <= now()) FILTER (WHERE options IS NOT NULL) AS expired,
            min(run_at) FILTER (WHERE NOT laned OR (queue, tenant) NOT IN (
-               SELECT queue, tenant FROM forebay.flow_overrides WHERE paused AND tenant <> '')) AS ready_at
+               SELECT queue, tenant FROM forebay.flow_overrides WHERE (paused OR paused_until > now()) AND tenant <> '')) AS ready_at
     FROM forebay.staged_jobs GROUP BY queue, laned, keyed
     UNION ALL
     SELECT queue, 0, count(*), 0, 0, 0, min(run_at), min(run_at), NULL, NULL, NULL, NULL, min(run_at) FROM forebay.scheduled_jobs GROUP BY 1

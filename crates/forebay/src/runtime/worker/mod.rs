@@ -49,7 +49,7 @@ use run::{LONGEST_WAIT, Runner};
 use selector::Order;
 pub use signal::CancelReason;
 use supervisor::Supervisor;
-pub use testing::*;
+pub use testing::{HandlerRun, run_batch_handler_on, run_handler, run_handler_on};
 
 const MAX_CONCURRENCY: usize = 100_000;
 const MAX_QUEUES: usize = 1000;
