@@ -1,5 +1,6 @@
 //! Asks a backend's servers where a queue's jobs in flight are. It changes nothing.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use sqlx::{PgConnection, Row};
@@ -70,6 +71,21 @@ impl Probe {
                 Ok(Transit { undelivered: list.len(self.redis()?).await?, ..Transit::default() })
             }
         }
+    }
+
+    /// Counts, by queue, the rows in flight that come after the last entry read from its stream.
+    /// Unlike a stream's length, this agrees with the other counts of the same snapshot, even while
+    /// the leader moves jobs into or out of flight.
+    pub(crate) async fn unread(
+        &self,
+        connection: &mut PgConnection,
+        read_to: &[(String, EntryId)],
+    ) -> Result<HashMap<String, i64>> {
+        let (queues, (epochs, seqs)): (Vec<_>, (Vec<_>, Vec<_>)) =
+            read_to.iter().map(|(queue, last)| (queue.as_str(), (last.epoch, last.seq))).unzip();
+        let count = sqlx::query_as(self.client().schema.sql(include_str!("stream/unread.sql")));
+        let counts = count.bind(queues).bind(epochs).bind(seqs).fetch_all(connection).await?;
+        Ok(counts.into_iter().collect())
     }
 
     async fn leases(&self, connection: &mut PgConnection, queue: &str) -> Result<Transit> {

@@ -55,7 +55,12 @@ fn from_counts(
     redis_fault: Option<&str>,
 ) -> Option<Bottleneck> {
     let undelivered = queue.undelivered.unwrap_or(0);
-    if queue.paused {
+    let workers = queue.workers.as_deref().unwrap_or_default();
+    let are_silent = workers.iter().all(|worker| worker.is_silent(queue.lease_seconds));
+    // Only the leader takes back the jobs that it has already sent.
+    if queue.paused && !has_leader && queue.undelivered.unwrap_or(queue.in_flight) > 0 {
+        bottleneck("pause", "paused, but jobs in flight can start until an enqueuer leads")
+    } else if queue.paused {
         bottleneck("pause", "paused")
     } else if queue.oldest_age_seconds.is_none() {
         None
@@ -71,6 +76,8 @@ fn from_counts(
         None
     } else if undelivered > 0 && queue.workers.as_ref().is_some_and(Vec::is_empty) {
         bottleneck("workers", "no workers")
+    } else if !workers.is_empty() && are_silent {
+        bottleneck("workers", "its workers are silent")
     } else if undelivered > 0 && is_late(queue) {
         bottleneck("busy", "its workers are busy")
     } else {

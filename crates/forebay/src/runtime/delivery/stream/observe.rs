@@ -9,7 +9,7 @@ use crate::runtime::redis::{Redis, Reply, Script, number, refused_with};
 static TRANSIT: Script = script!(" flags=allow-oom", "transit.lua");
 
 pub(crate) async fn transit(stream: &Stream, redis: &Redis) -> Result<Transit> {
-    let [undelivered, pending, workers] =
+    let [undelivered, pending, workers, read_to] =
         redis.run(&TRANSIT, &stream.keys, Vec::new()).await?.first()?;
     let worker = |reply: Reply| {
         let [name, jobs, idle] = reply.first()?;
@@ -19,6 +19,7 @@ pub(crate) async fn transit(stream: &Stream, redis: &Redis) -> Result<Transit> {
         undelivered: undelivered.integer()?.unsigned_abs(),
         pending: pending.integer()?.unsigned_abs(),
         workers: workers.list()?.into_iter().map(worker).collect::<Result<_>>()?,
+        read_to: Some(EntryId::parse(read_to)?),
     })
 }
 

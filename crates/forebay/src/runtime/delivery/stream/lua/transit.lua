@@ -1,8 +1,9 @@
--- Answers {undelivered, pending, {name, pending, idle} for each worker}. Changes nothing.
+-- Answers {undelivered, pending, {name, pending, idle} for each worker, the last id delivered}.
+-- Changes nothing.
 local MOST_WORKERS, MOST_READ = 1000, 100
 local stream = KEYS[1]
 local group = find_group(stream)
-if not group then return { 0, 0, {} } end
+if not group then return { 0, 0, {}, '0-0' } end
 
 -- Redis's own `lag` is nil or wrong once entries have been deleted. The length also counts those
 -- that are acknowledged but not yet freed, so the exact number is found if there are only a few.
@@ -19,4 +20,4 @@ for _, row in ipairs(redis.call('XINFO', 'CONSUMERS', stream, GROUP)) do
     workers[#workers + 1] = { consumer.name, consumer.pending, consumer.idle }
   end
 end
-return { math.max(undelivered, 0), group.pending, workers }
+return { math.max(undelivered, 0), group.pending, workers, group['last-delivered-id'] }
