@@ -34,6 +34,7 @@ export class Stage {
     });
     const urls = JSON.parse(await line(this.dev.stdout, /^\{.*/));
     Object.assign(this.#env, { DATABASE_URL: urls.database_url, REDIS_URL: urls.redis_url });
+    this.redisUrl = urls.redis_url;
     this.link = urls.dashboard_url;
     this.url = new URL(this.link).origin;
     this.database = new pg.Client(urls.database_url);
@@ -50,13 +51,15 @@ export class Stage {
     return stdout.trim();
   }
 
-  /** Starts a command that runs until the stage stops. */
+  /** Starts a command that runs until the stage stops. Its `log` has its standard error so far. */
   spawn(words, env = {}) {
     const child = spawn(FOREBAY, words, {
       env: { ...this.#env, ...env },
       stdio: ["ignore", "pipe", "pipe"],
     });
+    child.log = "";
     child.stderr.on("data", (text) => {
+      child.log += text;
       if (/^error: /m.test(text)) process.stderr.write(text);
     });
     this.#children.push(child);

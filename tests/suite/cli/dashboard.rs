@@ -17,11 +17,31 @@ use super::Site;
 
 const TOKEN: &str = "correct-horse-battery";
 const PAUSE: &str = r#"{"queue": "mail", "paused": true}"#;
-const READS: [&str; 8] =
-    ["snapshot", "history", "jobs", "jobs/1", "dead", "dead/groups", "schedules", "subscriptions"];
-const CHANGES: [&str; 6] = [
+const READS: [&str; 13] = [
+    "snapshot",
+    "history",
+    "minutes?minutes=1440",
+    "queue?name=default",
+    "queue/usage?name=default",
+    "jobs",
+    "jobs/1",
+    "matching/count?action=cancel&queue=default",
+    "dead",
+    "dead/groups",
+    "schedules",
+    "subscriptions",
+    "kinds",
+];
+const CHANGES: [&str; 13] = [
     "pause",
+    "limits",
+    "retention",
+    "queue/delete",
     "cancel",
+    "run",
+    "move",
+    "matching?action=cancel",
+    "schedules/run",
     "dead/retry/job",
     "dead/delete/job",
     "dead/retry/group",
@@ -247,6 +267,13 @@ async fn a_wrong_request_is_told_why_and_changes_nothing() {
         ("dead/delete/group", "{}", 422),
         ("dead/delete/group", r#"{"group": "", "as_of": 0}"#, 400),
         ("pause", r#"{"queue": "no such name", "paused": true}"#, 400),
+        ("pause", r#"{"queue": "mail", "paused": true, "span": "soon"}"#, 400),
+        ("limits", r#"{"queue": "mail", "concurrency": 0, "per": "1s"}"#, 400),
+        ("retention", r#"{"queue": "mail", "keep_dead": "0"}"#, 400),
+        ("queue/delete", r#"{"name": "mail"}"#, 400),
+        ("matching?action=cancel&state=dead", r#"{"rest": ""}"#, 400),
+        ("matching?action=move&state=dead", r#"{"rest": "1:1"}"#, 400),
+        ("schedules/run", r#"{"name": "gone"}"#, 404),
     ] {
         assert_eq!(page.post(route, body).await.status, status, "{route}");
     }
@@ -263,7 +290,7 @@ async fn deleting_a_group_spares_other_groups_and_later_deaths() {
     site.sql("UPDATE forebay.dead_jobs SET died_at = now() WHERE id = 7").await;
     let body =
         format!(r#"{{"group": {}, "as_of": {}}}"#, shown["groups"][0]["group"], shown["as_of"]);
-    let is_finished = async || page.post("dead/delete/group", &body).await.body.contains(":true");
+    let is_finished = async || page.post("dead/delete/group", &body).await.body.contains(":null}");
     eventually("the last batch", is_finished).await;
     let left = site.sql("SELECT id FROM forebay.dead_jobs ORDER BY id").await;
     assert_eq!(left.iter().map(|row| row.get(0)).collect::<Vec<i64>>(), [7, 2501]);
@@ -305,8 +332,9 @@ async fn many_tabs_share_connections_and_answers() {
     site.run("cron set nightly @daily report");
     site.sql(
         "ALTER VIEW forebay.schedules RENAME TO real_schedules;
-         CREATE VIEW forebay.schedules AS SELECT random()::text AS name, cron, time_zone, missed,
-             queue, kind, error, last_tick FROM forebay.real_schedules, pg_sleep(0.5)",
+         ALTER VIEW forebay.real_schedules RENAME name TO real_name;
+         CREATE VIEW forebay.schedules AS SELECT random()::text AS name, real_schedules.*
+             FROM forebay.real_schedules, pg_sleep(0.5)",
     )
     .await;
     let proxy = Proxy::start(shared_postgres().port()).await;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::history::{Counts, History, Series};
 
-/// Each queue's history takes about 30 KiB.
+/// Each queue's history takes about 50 KiB.
 const MOST_QUEUES: usize = 500;
 
 #[derive(Default, Serialize)]
@@ -33,7 +33,10 @@ struct Redis {
 struct Queue {
     #[serde(flatten)]
     now: QueueOverview,
-    rate: f32,
+    /// Whether `completed` is up to date, as far as can be told from here.
+    is_counted: bool,
+    silent_workers: Vec<String>,
+    rate: Option<f32>,
     trend: Vec<u64>,
 }
 
@@ -52,32 +55,42 @@ impl Figures {
             queues.sort_by(|a, b| a.name.cmp(&b.name));
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        history.record(now.as_millis() as u64, queues.iter().map(|q| (&*q.name, counts(q))));
+        // Without a Redis URL here, nothing suggests that the leader lacks one too.
+        let is_counted = |queue: &QueueOverview| {
+            leader.is_some() && (queue.undelivered.is_some() || nodes.is_none())
+        };
+        let samples = queues.iter().map(|queue| (&*queue.name, counts(queue, is_counted(queue))));
+        history.record(now.as_millis() as u64, samples);
 
         let with_history = |now: QueueOverview| {
-            let series = history.series(Some(&now.name));
-            let (rate, trend) = (series.map(Series::rate), series.map(Series::trend));
-            Queue { now, rate: rate.unwrap_or_default(), trend: trend.unwrap_or_default() }
+            let (series, is_counted) = (history.series(Some(&now.name)), is_counted(&now));
+            let silent = now.workers.iter().flatten().filter(|it| it.is_silent(now.lease_seconds));
+            Queue {
+                is_counted,
+                silent_workers: silent.map(|worker| worker.name.clone()).collect(),
+                rate: series.and_then(Series::rate).filter(|_| is_counted),
+                trend: series.map(Series::trend).unwrap_or_default(),
+                now,
+            }
         };
+        let queues = queues.into_iter().map(with_history).collect();
         let redis = nodes.map(|nodes| Redis {
             error: redis_error,
             is_full: redis_full,
             nodes: nodes.into_iter().map(node).collect(),
         });
-        Self {
-            leader,
-            faults,
-            redis,
-            queues: queues.into_iter().map(with_history).collect(),
-            queues_left_out,
-        }
+        Self { leader, faults, redis, queues, queues_left_out }
     }
 }
 
-fn counts(queue: &QueueOverview) -> Counts {
-    // With Redis out of reach, no worker gets the jobs that are in flight.
-    let waiting = queue.undelivered.unwrap_or(queue.in_flight);
-    Counts { staged: queue.staged, waiting, completed: queue.completed }
+fn counts(queue: &QueueOverview, is_counted: bool) -> Counts {
+    let unfinished = queue.undelivered.zip(queue.running).map(|(waiting, held)| waiting + held);
+    Counts {
+        staged: queue.staged,
+        waiting: queue.undelivered.or((queue.in_flight == 0).then_some(0)),
+        completed: is_counted.then_some(queue.completed),
+        has_uncounted: unfinished.is_none_or(|jobs| jobs < queue.in_flight),
+    }
 }
 
 fn node(RedisNode { address, version, used_memory, max_memory, .. }: RedisNode) -> Value {

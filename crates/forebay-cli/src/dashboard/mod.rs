@@ -1,12 +1,16 @@
 //! The dashboard: a page, and the JSON that it reads.
 
 mod access;
-mod actions;
 mod answers;
 mod assets;
+mod changes;
+mod dead;
 mod figures;
 mod history;
+mod jobs;
 mod link;
+mod listings;
+mod queues;
 mod reads;
 mod refusal;
 mod sampler;
@@ -20,7 +24,7 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::HeaderValue;
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use forebay::{Backend, Database, Inspector};
@@ -113,7 +117,10 @@ impl Dashboard {
 
 fn routes(shared: &Arc<Shared>) -> Router {
     let api = reads::routes()
-        .merge(actions::routes())
+        .merge(dead::routes())
+        .merge(jobs::routes())
+        .merge(listings::routes())
+        .merge(queues::routes())
         .merge(workflows::routes())
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(from_fn_with_state(shared.clone(), guard_call))
@@ -137,5 +144,10 @@ async fn guard_all(State(app): App, request: Request, next: Next) -> Response {
 
 async fn guard_call(State(app): App, request: Request, next: Next) -> Result<Response, Refusal> {
     app.access.check_call(request.method(), request.headers())?;
-    Ok(next.run(request).await)
+    if request.method().is_safe() {
+        return Ok(next.run(request).await);
+    }
+    // A change goes on if its tab is closed, so that what was committed is also logged.
+    let failed = |_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the change broke off");
+    tokio::spawn(next.run(request)).await.map_err(failed)
 }

@@ -1,43 +1,32 @@
-//! What the page asks for. Nothing here changes anything.
+//! The figures that every page reads, and the way in which all other reads reach Postgres.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::http::Uri;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use forebay::{Client, DeadFilter, JobFilter, Paging, Precision, ScheduleStatus};
+use forebay::{Client, Paging};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
 use sqlx::PgConnection;
 
 use super::figures::Figures;
-use super::history::Series;
+use super::history::{Series, from_minutes};
 use super::refusal::Refusal;
 use super::{App, Shared};
-use crate::output;
 
-const MOST_SCHEDULES: usize = 1000;
-const SUBSCRIPTIONS_SHOWN: usize = 100;
-/// How much is shown of a payload, and of each of a job's other JSON values.
-const SHOWN_BYTES: usize = 64 << 10;
+const LONGEST_SPAN: Duration = Duration::from_secs(24 * 60 * 60);
 
-type Answer = Result<Response, Refusal>;
+pub(super) type Reply = Result<Response, Refusal>;
 
 pub(super) fn routes() -> Router<Arc<Shared>> {
     Router::new()
         .route("/snapshot", get(snapshot))
         .route("/history", get(history))
-        .route("/jobs", get(jobs))
-        .route("/jobs/{id}", get(job))
-        .route("/dead", get(dead_jobs))
-        .route("/dead/groups", get(dead_groups))
-        .route("/schedules", get(schedules))
-        .route("/subscriptions", get(subscriptions))
+        .route("/minutes", get(minutes))
 }
 
 #[derive(Serialize)]
@@ -62,8 +51,9 @@ pub(super) struct After {
 }
 
 #[derive(Deserialize)]
-struct AfterName {
-    after: Option<String>,
+struct Minutes {
+    queue: Option<String>,
+    minutes: u16,
 }
 
 impl After {
@@ -92,106 +82,11 @@ async fn history(State(app): App, Query(of): Query<Of>) -> Response {
     Json(points.cloned().unwrap_or_default()).into_response()
 }
 
-async fn jobs(
-    State(app): App,
-    uri: Uri,
-    Query(filter): Query<JobFilter>,
-    Query(after): Query<After>,
-) -> Answer {
-    let paging = after.to_paging();
-    ask(&app, uri, async move |client, db| Ok(client.search_jobs(db, &filter, paging).await?)).await
-}
-
-async fn job(State(app): App, uri: Uri, Path(id): Path<i64>) -> Answer {
-    let inspector = app.inspector.clone();
-    ask(&app, uri, async move |_, db| {
-        let Some(mut job) = inspector.job(db, id).await? else {
-            return Err(Refusal::not_found(format!("no job has the id {id}")));
-        };
-        let values = json!({
-            "payload": job.payload.take().as_deref().map(shown),
-            "headers": job.headers.take().as_deref().map(shown),
-            "progress": job.progress.take().as_deref().map(shown),
-            "output": job.output.take().as_deref().map(shown),
-        });
-        Ok(json!({ "job": job, "values": values, "as_of": job.as_of }))
-    })
-    .await
-}
-
-/// Sends JSON as text, since a browser would round its large numbers.
-fn shown(json: &RawValue) -> Value {
-    let text = json.get();
-    json!({ "text": text[..text.floor_char_boundary(SHOWN_BYTES)], "is_cut": text.len() > SHOWN_BYTES })
-}
-
-async fn dead_jobs(
-    State(app): App,
-    uri: Uri,
-    Query(filter): Query<DeadFilter>,
-    Query(after): Query<After>,
-) -> Answer {
-    let paging = after.to_paging();
+async fn minutes(State(app): App, uri: Uri, Query(of): Query<Minutes>) -> Reply {
+    // One minute more is read, since each rate needs the minute before it.
+    let span = Duration::from_secs(60 * (u64::from(of.minutes) + 1)).min(LONGEST_SPAN);
     ask(&app, uri, async move |client, db| {
-        let page = client.search_dead_jobs(db, &filter, paging).await?;
-        let mut answer = json!(page);
-        for (index, job) in page.jobs.iter().enumerate() {
-            answer["jobs"][index]["as_of"] = job.as_of.into();
-        }
-        Ok(answer)
-    })
-    .await
-}
-
-async fn dead_groups(State(app): App, uri: Uri, Query(filter): Query<DeadFilter>) -> Answer {
-    ask(&app, uri, async move |client, db| {
-        let summary = client.dead_summary(db, &filter, Precision::Quick).await?;
-        let mut answer = json!(summary);
-        answer["as_of"] = summary.as_of.into();
-        Ok(answer)
-    })
-    .await
-}
-
-async fn schedules(State(app): App, uri: Uri) -> Answer {
-    ask(&app, uri, async |client, db| {
-        let all = client.schedules(db).await?;
-        let first: Vec<_> = all.iter().take(MOST_SCHEDULES).map(schedule).collect();
-        Ok(json!({ "schedules": first, "total": all.len() }))
-    })
-    .await
-}
-
-fn schedule(schedule: &ScheduleStatus) -> Value {
-    let time = |time: Option<SystemTime>| time.map(output::time);
-    json!({
-        "name": schedule.name(),
-        "cron": schedule.cron(),
-        "time_zone": schedule.time_zone(),
-        "missed": schedule.missed().to_string(),
-        "queue": schedule.queue(),
-        "kind": schedule.kind(),
-        "last_tick": time(schedule.last_tick()),
-        "next_tick": time(schedule.next_ticks().first().copied()),
-        "error": schedule.error(),
-    })
-}
-
-async fn subscriptions(State(app): App, uri: Uri, Query(page): Query<AfterName>) -> Answer {
-    ask(&app, uri, async move |client, db| {
-        let found = client.subscriptions(db, page.after.as_deref()).await?;
-        let next = found.get(SUBSCRIPTIONS_SHOWN).map(|_| found[SUBSCRIPTIONS_SHOWN - 1].name());
-        let shown = found.iter().take(SUBSCRIPTIONS_SHOWN).map(|it| {
-            json!({
-                "name": it.name(),
-                "topic": it.topic(),
-                "queue": it.queue(),
-                "kind": it.kind(),
-                "filter": it.filter(),
-                "options": output::subscription_options(it),
-            })
-        });
-        Ok(json!({ "subscriptions": Vec::from_iter(shown), "next": next }))
+        Ok(from_minutes(&client.minute_counts(db, of.queue.as_deref(), span).await?))
     })
     .await
 }
@@ -201,7 +96,7 @@ pub(super) async fn ask<T: Serialize>(
     app: &Shared,
     uri: Uri,
     read: impl AsyncFnOnce(&Client, &mut PgConnection) -> Result<T, Refusal>,
-) -> Answer {
+) -> Reply {
     let question = uri.to_string();
     let answer = 'found: {
         if let Some(answer) = app.answers.get(&question) {

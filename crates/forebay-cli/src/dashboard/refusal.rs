@@ -15,6 +15,10 @@ impl Refusal {
         Self { status, why: why.into() }
     }
 
+    pub(super) fn invalid(why: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, why)
+    }
+
     pub(super) fn not_found(why: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, why)
     }
@@ -33,7 +37,7 @@ impl IntoResponse for Refusal {
 impl From<forebay::Error> for Refusal {
     fn from(error: forebay::Error) -> Self {
         match error.kind() {
-            ErrorKind::Invalid => Self::new(StatusCode::BAD_REQUEST, error.to_string()),
+            ErrorKind::Invalid => Self::invalid(error.to_string()),
             _ => Self::unavailable(error.to_string()),
         }
     }

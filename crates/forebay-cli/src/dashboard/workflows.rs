@@ -11,7 +11,7 @@ use forebay::WorkflowFilter;
 use serde::Deserialize;
 use sqlx::Connection;
 
-use super::actions::{BEGIN, change};
+use super::changes::{BEGIN, change};
 use super::reads::{After, ask};
 use super::refusal::Refusal;
 use super::{App, Shared};

@@ -1,6 +1,7 @@
 // Talks to the server.
 
-const TOKEN = "forebay-token";
+import { isWellFormed, token } from "./token.js";
+
 const PATIENCE_MS = 30_000;
 
 /** The server said no, or with status 0 said nothing. */
@@ -13,34 +14,11 @@ export class Refusal extends Error {
     super(message);
     this.status = status;
   }
-}
 
-/**
- * Kept for this tab, and not in a cookie, which the browser would send on any site's behalf.
- * @param {string} token
- */
-export function setToken(token) {
-  sessionStorage.setItem(TOKEN, token);
-}
-
-/**
- * Takes the token out of the link that the command printed, so that it does not stay in the address
- * bar. All tabs share this one, since it is of no use once the command has ended.
- */
-export function takeTokenFromLink() {
-  const found = location.hash.match(/^#token=([0-9a-f]{32})$/);
-  if (!found) return;
-  localStorage.setItem(TOKEN, found[1]);
-  sessionStorage.removeItem(TOKEN);
-  history.replaceState(null, "", "#/");
-}
-
-export function hasToken() {
-  return token() !== null;
-}
-
-function token() {
-  return sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
+  /** Whether the request itself was at fault, so that nothing was done and a repeat would not help. */
+  get isFinal() {
+    return this.status >= 400 && this.status < 500;
+  }
 }
 
 /**
@@ -69,14 +47,46 @@ export function post(route, body) {
  * @param {string} [body]
  */
 async function call(route, method, body) {
-  const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
-  if (hasToken()) headers.set("Authorization", `Bearer ${token()}`);
+  if (!isWellFormed()) throw new Refusal(401, "the token is missing or wrong");
+  const headers = new Headers({ Authorization: `Bearer ${token()}` });
+  if (body) headers.set("Content-Type", "application/json");
   const signal = AbortSignal.timeout(PATIENCE_MS);
-  const response = await fetch(`api/${route}`, { method, headers, body, signal }).catch(() => {
-    throw new Refusal(0, "the dashboard does not answer");
+  try {
+    const response = await fetch(`api/${route}`, { method, headers, body, signal });
+    const text = await response.text();
+    if (response.ok) return JSON.parse(text, exact);
+    // A proxy may answer with a whole page, and HTTP's own limits with nothing.
+    const isOurs = text && response.headers.get("Content-Type")?.startsWith("text/plain");
+    throw new Refusal(response.status, isOurs ? text.trim() : `HTTP status ${response.status}`);
+  } catch (error) {
+    throw error instanceof Refusal ? error : new Refusal(0, "the dashboard does not answer");
+  }
+}
+
+/**
+ * Like `get`, but for what the operator has just asked for. The server shares recent answers among
+ * tabs by their address, so the time in this one keeps an earlier answer from being given.
+ * @template T
+ * @param {string} route
+ * @param {Record<string, string>} query
+ * @returns {Promise<T>}
+ */
+export function getFresh(route, query) {
+  return get(route, { ...query, asked_at: String(Date.now()) });
+}
+
+/**
+ * Like `get`, but gives null for what does not exist.
+ * @template T
+ * @param {string} route
+ * @param {Record<string, string>} query
+ * @returns {Promise<T | null>}
+ */
+export function find(route, query = {}) {
+  return get(route, query).catch((error) => {
+    if (error instanceof Refusal && error.status === 404) return null;
+    throw error;
   });
-  if (!response.ok) throw new Refusal(response.status, (await response.text()).trim());
-  return JSON.parse(await response.text(), exact);
 }
 
 /**

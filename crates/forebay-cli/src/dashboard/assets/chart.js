@@ -1,16 +1,18 @@
 // Charts in SVG. They are drawn on a fixed grid, and stretched to fit.
 
 import { h, svg } from "./dom.js";
-import { brief, clock, duration, rate } from "./format.js";
+import { brief, clock, duration, minute, rate } from "./format.js";
 
-/** @typedef {{ label: string, tone: string, values: number[] }} Series */
+/** @typedef {{ label: string, tone: string, values: (number | null)[] }} Series */
 
 const [WIDTH, HEIGHT] = [1000, 100];
 const VIEW = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" };
 /** A chart spans all the history, but no less than this many ms. */
 const LEAST_SPAN = 60_000;
+/** Over a span longer than this, in ms, times are given to the minute. */
+const LONG_SPAN = 600_000;
 /** Samples further apart than this, in ms, have an outage between them, and are not joined. */
-const GAP = 90_000;
+const GAP = 150_000;
 
 /**
  * @param {object} chart
@@ -18,15 +20,12 @@ const GAP = 90_000;
  * @param {string} chart.figure the present value
  * @param {string} chart.remark
  * @param {number[]} chart.times in Unix ms
- * @param {Series[]} chart.series stacked, the first on top
+ * @param {Series[]} chart.series stacked, the first on top; a null is unknown, and leaves a gap
  */
 export function chart({ title, figure, remark, times, series }) {
   const legend = series.map(({ tone, label }) => h("span", { class: `dot ${tone}` }, label));
   const headline = h("p", { class: "figure" }, figure, h("small", {}, remark));
-  const caption = [
-    h("div", {}, h("h2", {}, title), headline),
-    h("div", { class: "legend" }, legend),
-  ];
+  const caption = [h("h2", {}, title), h("div", { class: "legend" }, legend), headline];
   return h(
     "figure",
     { class: "card chart" },
@@ -45,22 +44,22 @@ function plot(title, times, series) {
   const span = Math.max(LEAST_SPAN, end - (times[0] ?? end));
   const xs = times.map((time) => WIDTH * (1 - (end - time) / span));
   const level = (/** @type {number} */ from) =>
-    times.map((_, i) => series.slice(from).reduce((sum, { values }) => sum + values[i], 0));
-  const top = ceiling(Math.max(...level(0)));
-  const starts = times.flatMap((time, i) => (i === 0 || time - times[i - 1] > GAP ? [i] : []));
+    times.map((_, i) => series.slice(from).reduce((sum, { values }) => sum + (values[i] ?? 0), 0));
+  const levels = series.map((_, index) => level(index));
+  const top = ceiling(Math.max(...levels[0]));
+  const timeText = span > LONG_SPAN ? minute : clock;
 
   // A lower area is opaque, and so hides the part of an upper one that is not its own.
-  const areas = series.flatMap(({ tone }, index) =>
-    starts.map((start, run) => {
-      const part = (/** @type {number[]} */ all) => all.slice(start, starts[run + 1]);
-      return area(tone, part(xs), part(level(index)), top);
-    }),
+  const areas = series.flatMap(({ tone, values }, index) =>
+    unbroken(times, values).map(([start, end]) =>
+      area(tone, xs.slice(start, end), levels[index].slice(start, end), top),
+    ),
   );
   const columns = times.map((time, i) => {
-    const values = series.map(({ label, values }) => `${label}: ${rate(values[i])}`);
+    const values = series.map(({ label, values }) => `${label}: ${valueText(values[i])}`);
     const x = xs[i - 1] ?? xs[i];
     const place = { class: "column", x, width: xs[i] - x, height: HEIGHT };
-    return svg("rect", place, svg("title", {}, [clock(time), ...values].join("\n")));
+    return svg("rect", place, svg("title", {}, [timeText(time), ...values].join("\n")));
   });
   const rules = svg("path", {
     class: "rule",
@@ -72,8 +71,30 @@ function plot(title, times, series) {
     { class: "plot" },
     axis("y-axis", [top, top / 2, 0].map(brief)),
     svg("svg", { ...VIEW, role: "img", "aria-label": label }, rules, areas, columns),
-    axis("x-axis", [end - span, end - span / 2, end].map(clock)),
+    axis("x-axis", [end - span, end - span / 2, end].map(timeText)),
   );
+}
+
+/** @param {number | null} value */
+function valueText(value) {
+  return value === null ? "unknown" : rate(value);
+}
+
+/**
+ * The ranges of points that have no unknown one, and no outage, between them.
+ * @param {number[]} times
+ * @param {Series["values"]} values
+ */
+function unbroken(times, values) {
+  /** @type {[start: number, end: number][]} */
+  const runs = [];
+  for (const [i, time] of times.entries()) {
+    if (values[i] === null) continue;
+    const last = runs.at(-1);
+    if (last?.[1] === i && time - times[i - 1] <= GAP) last[1] += 1;
+    else runs.push([i, i + 1]);
+  }
+  return runs;
 }
 
 /**
@@ -109,7 +130,7 @@ function area(tone, xs, values, top) {
     "g",
     { class: tone },
     svg("path", { class: "area", d: `${line}V${HEIGHT}H${xs[0].toFixed(1)}Z` }),
-    svg("path", { class: "stroke", d: line }),
+    svg("path", { class: "stroke", d: `${line}h0` }),
   );
 }
 

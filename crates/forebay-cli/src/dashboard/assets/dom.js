@@ -7,8 +7,12 @@
 /** Control characters but for tab and line feed, and those that reorder the text around them. */
 const UNSEEN = /(?![\t\n])[\p{Cc}\p{Bidi_Control}]/gu;
 const HANDLERS = /** @type {const} */ (["onclick", "onsubmit"]);
+/** How many rows a table that holds still may have beyond those that are wanted. */
+const MOST_LEFTOVERS = 20;
 
 /**
+ * The attribute `data-key` gives an element an identity: `show` never turns it into one that has
+ * another key.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Attributes} attributes
@@ -61,15 +65,50 @@ function visible(text) {
  * @param {Child[]} children
  */
 export function show(parent, ...children) {
-  const wanted = nodes(children);
-  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
-  wanted.forEach((fresh, index) => {
-    const old = parent.childNodes[index];
-    if (!old) parent.append(fresh);
-    else if (old.nodeName !== fresh.nodeName) old.replaceWith(fresh);
-    else if (old instanceof Element && fresh instanceof Element) update(old, fresh);
-    else if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+  const focused = document.activeElement;
+  reconcile(parent, nodes(children));
+  // An element that is moved loses the focus.
+  if (focused instanceof HTMLElement && focused !== document.activeElement)
+    focused.focus({ preventScroll: true });
+}
+
+/**
+ * @param {Element} parent
+ * @param {Node[]} wanted
+ */
+function reconcile(parent, wanted) {
+  const unused = Map.groupBy(/** @type {Node[]} */ ([...parent.childNodes]), identity);
+  const children = wanted.map((fresh) => {
+    const old = unused.get(identity(fresh))?.shift();
+    if (old instanceof Element && fresh instanceof Element) update(old, fresh);
+    else if (old && old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return old ?? fresh;
   });
+  const leftovers = [...unused.values()].flat();
+  if (parent.matches("table:hover > tbody")) return holdStill(parent, children, leftovers);
+  for (const node of leftovers) parent.removeChild(node);
+  let place = parent.firstChild;
+  for (const node of children) {
+    if (node === place) place = place.nextSibling;
+    else parent.insertBefore(node, place);
+  }
+}
+
+/** @param {Node} node */
+function identity(node) {
+  return `${node.nodeName} ${node instanceof Element ? node.getAttribute("data-key") : null}`;
+}
+
+/**
+ * Under the pointer no row moves: one that has gone keeps its place, and new ones come last.
+ * @param {Element} body
+ * @param {Node[]} rows
+ * @param {Node[]} gone
+ */
+function holdStill(body, rows, gone) {
+  for (const row of gone) if (row instanceof HTMLElement) row.inert = true;
+  const room = rows.length + MOST_LEFTOVERS - body.childNodes.length;
+  body.append(...rows.filter((row) => row.parentNode !== body).slice(0, Math.max(0, room)));
 }
 
 /**
@@ -86,7 +125,7 @@ function update(old, fresh) {
   if (old instanceof HTMLElement && fresh instanceof HTMLElement) {
     for (const name of HANDLERS) Object.assign(old, { [name]: fresh[name] });
   }
-  show(old, [...fresh.childNodes]);
+  reconcile(old, [...fresh.childNodes]);
 }
 
 /** @param {string} id */

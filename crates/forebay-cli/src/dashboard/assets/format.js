@@ -2,6 +2,8 @@
 
 const WHOLE = new Intl.NumberFormat("en");
 const BRIEF = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const WEEKDAY = new Intl.DateTimeFormat("en-GB", { weekday: "short" });
 const UNITS = /** @type {const} */ ([
   ["d", 86400],
   ["h", 3600],
@@ -72,7 +74,40 @@ export function relative(millis) {
 
 /** @param {number} millis */
 export function clock(millis) {
-  return new Date(millis).toLocaleTimeString("en-GB");
+  return CLOCK.format(millis);
+}
+
+/**
+ * Such as `Fri 09:12`.
+ * @param {number} millis
+ */
+export function minute(millis) {
+  const day = WEEKDAY.format(millis);
+  return `${day} ${clock(millis).slice(0, 5)}`;
+}
+
+/**
+ * A date and a time of day in an IANA time zone, such as `Sat 2 Jan 2027, 03:00`.
+ * @param {string} time RFC 3339
+ * @param {string} timeZone
+ * @returns {string}
+ */
+export function dateIn(time, timeZone) {
+  const date = new Date(time);
+  /** @type {Intl.DateTimeFormatOptions} */
+  const day = { timeZone, weekday: "short", day: "numeric", month: "short", year: "numeric" };
+  try {
+    const hour = date.toLocaleTimeString("en-GB", { timeZone, timeStyle: "short" });
+    return `${date.toLocaleDateString("en-GB", day).replace(",", "")}, ${hour}`;
+  } catch {
+    // Postgres knows some zones that browsers do not.
+    return `${dateIn(time, "UTC")} UTC`;
+  }
+}
+
+/** @param {string} text */
+export function sentence(text, end = ".") {
+  return text.charAt(0).toUpperCase() + text.slice(1) + end;
 }
 
 /**

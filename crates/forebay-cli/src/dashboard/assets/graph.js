@@ -84,12 +84,16 @@ function edge(from, to, holdsUp) {
 function node({ step, x, y }, holdsUp) {
   const { kind, jobs, state, callback } = step;
   const letters = [...kind];
-  const name = letters.length > LONGEST_KIND ? `${letters.slice(0, LONGEST_KIND - 1).join("")}…` : kind;
+  const name =
+    letters.length > LONGEST_KIND ? `${letters.slice(0, LONGEST_KIND - 1).join("")}…` : kind;
   const single = `${callback ? `when ${callback}` : `job ${step.job}`} · ${stateText(step)}`;
   const folded = `${whole(step.completed)} of ${whole(jobs)}${step.dead ? ` · ${whole(step.dead)} dead` : ""}`;
   // A job that has completed or been cancelled has no page of its own.
-  const href = state !== "completed" && state !== "cancelled" && link("job", { id: String(step.job) });
-  const style = ["step", state, holdsUp && "holds", callback && "callback"].filter(Boolean).join(" ");
+  const href =
+    state !== "completed" && state !== "cancelled" && link("job", { id: String(step.job) });
+  const style = ["step", state, holdsUp && "holds", callback && "callback"]
+    .filter(Boolean)
+    .join(" ");
   return svg(
     "a",
     { class: style, href, transform: `translate(${x} ${y})` },

@@ -1,7 +1,9 @@
 // Says plainly what is wrong, the gravest first.
 
-import { count, whole } from "./format.js";
-import { code, notice } from "./parts.js";
+import { h } from "./dom.js";
+import { backlog, sum, waitingJobs } from "./figures.js";
+import { count, sentence, whole } from "./format.js";
+import { code, link, notice } from "./parts.js";
 
 /** @typedef {import("./types.js").Queue} Queue */
 
@@ -16,16 +18,20 @@ export function notices({ error, age, leader, faults, redis, queues, queues_left
   if (age === null) return [];
 
   const unserved = queues.filter((q) => q.undelivered && q.workers?.length === 0 && !q.paused);
-  const waiting = unserved.reduce((sum, queue) => sum + (queue.undelivered ?? 0) + queue.staged, 0);
+  const waiting = sum(unserved, backlog);
   const unseen = queues.filter((queue) => queue.in_flight > 0 && queue.undelivered === null);
-  const paused = queues.filter((queue) => queue.paused);
+  const silent = queues.filter((queue) => queue.silent_workers.length > 0);
+  const paused = queues.filter((queue) => queue.paused && waitingJobs(queue) === 0);
+  const pausing = queues.filter((queue) => queue.paused && waitingJobs(queue) > 0);
+  const isSure = pausing.every((queue) => queue.undelivered !== null);
   const partly = queues.filter((queue) => !queue.paused && queue.paused_tenants > 0);
   return [
     leader === null &&
       notice(
         "fault",
         "No enqueuer leads.",
-        "Jobs are safe in Postgres, but none is being moved. Run ",
+        "Jobs are safe in Postgres. Workers can run those in flight, but no more are sent, ",
+        "no completion is counted, and no pause or limit takes hold. Run ",
         code("forebay enqueuer"),
         ".",
       ),
@@ -34,7 +40,7 @@ export function notices({ error, age, leader, faults, redis, queues, queues_left
       notice(
         "fault",
         "Redis is unreachable.",
-        "Jobs are safe in Postgres. ",
+        "Jobs are safe in Postgres, but what workers are doing is unknown. ",
         sentence(redis.error),
       ),
     redis?.is_full &&
@@ -44,6 +50,18 @@ export function notices({ error, age, leader, faults, redis, queues, queues_left
         "warning",
         `No worker serves ${names(unserved)}.`,
         `${count(waiting, "job")} ${waiting === 1 ? "waits" : "wait"} for one.`,
+      ),
+    silent.length > 0 &&
+      notice(
+        "warning",
+        `A worker of ${names(silent)} is silent.`,
+        "If it has died, its jobs run again once their leases expire.",
+      ),
+    pausing.length > 0 &&
+      notice(
+        "warning",
+        `The pause of ${names(pausing)} ${isSure ? "has not" : "may not have"} taken hold.`,
+        `Up to ${count(sum(pausing, waitingJobs), "job")} already sent can still start.`,
       ),
     paused.length > 0 &&
       notice(
@@ -55,8 +73,9 @@ export function notices({ error, age, leader, faults, redis, queues, queues_left
       notice(
         "neutral",
         `Tenants are paused on ${names(partly)}.`,
-        code("forebay queue show"),
-        " names them.",
+        partly
+          .slice(0, NAMED)
+          .map(({ name }) => h("a", { href: link("queue", { name }) }, `See ${name}`)),
       ),
     !redis &&
       unseen.length > 0 &&
@@ -79,9 +98,4 @@ function names(queues) {
   const first = queues.slice(0, NAMED).map((queue) => queue.name);
   const rest = queues.length > NAMED ? [`${whole(queues.length - NAMED)} more`] : [];
   return `queue${queues.length > 1 ? "s" : ""} ${new Intl.ListFormat("en").format([...first, ...rest])}`;
-}
-
-/** @param {string} text */
-function sentence(text, end = ".") {
-  return text.charAt(0).toUpperCase() + text.slice(1) + end;
 }

@@ -1,15 +1,16 @@
 // Each queue as the path that its jobs take.
 
-import { pause, resume } from "./actions.js";
+import { pause, resume } from "./actions/queue.js";
 import { spark } from "./chart.js";
 import { h } from "./dom.js";
+import { troubledFirst, waitingJobs } from "./figures.js";
 import { about, brief, count, duration, rate, whole } from "./format.js";
 import { badge, button, link } from "./parts.js";
 
 /** @typedef {import("./types.js").Queue} Queue */
 
 /** A count that is larger than this does not fit its arrow. */
-const EXACT = 9_999_999;
+const EXACT = 999_999;
 
 const STAGES = /** @type {const} */ ([
   {
@@ -29,9 +30,9 @@ const STAGES = /** @type {const} */ ([
   {
     name: "waiting",
     field: "undelivered",
-    label: "Waiting for a worker",
+    label: "Waiting",
     state: "in_flight",
-    meaning: "Delivered, and not yet taken",
+    meaning: "Sent, and waiting for a worker",
   },
   {
     name: "running",
@@ -74,14 +75,18 @@ export function pipelines(queues, canChange) {
     h("th", { scope: "col", class: "trend" }, "Backlog"),
     h("th", { scope: "col" }, h("span", { class: "unseen" }, "Actions")),
   ];
-  const rows = queues.map((queue) => row(queue, canChange));
+  const rows = troubledFirst(queues).map((queue) => row(queue, canChange));
   const table = h(
     "table",
     { class: "pipelines" },
     h("thead", {}, h("tr", {}, headings)),
     h("tbody", {}, rows),
   );
-  return h("section", { class: "card scroll", "aria-label": "Queues" }, table);
+  return h(
+    "section",
+    { class: "card scroll", "data-key": "queues", "aria-label": "Queues" },
+    table,
+  );
 }
 
 /**
@@ -94,31 +99,34 @@ function row(queue, canChange) {
     .filter(Boolean)
     .join(" · ");
   const why = holdup && !paused && h("small", { class: "holdup", title: holdup.text }, holdup.text);
+  const toggle = paused
+    ? button("Resume", () => resume(name, null))
+    : button("Pause", () => pause(name, null));
   return h(
     "tr",
-    {},
+    { "data-key": name },
     h(
       "th",
       { scope: "row", class: "name" },
       h(
         "div",
         {},
-        h("a", { class: "clip", href: link("", { queue: name }), title: name }, name),
-        paused && badge("warning", "paused"),
+        h("a", { class: "clip", href: link("queue", { name }), title: name }, name),
+        paused && badge("warning", waitingJobs(queue) > 0 ? "pausing" : "paused"),
       ),
       h("small", { class: "tight" }, served),
     ),
     STAGES.map((stage) =>
       h("td", { class: `step ${stage.name}`, "data-label": stage.label }, arrow(queue, stage)),
     ),
-    h("td", { class: "oldest" }, oldest === null ? "–" : duration(oldest), why),
-    h("td", { class: "trend" }, spark("staged", queue.trend)),
     h(
       "td",
-      { class: "number act" },
-      canChange &&
-        (paused ? button("Resume", () => resume(name)) : button("Pause", () => pause(name))),
+      { class: oldest === null ? "oldest none" : "oldest" },
+      oldest === null ? "–" : duration(oldest),
+      why,
     ),
+    h("td", { class: "trend" }, spark("staged", queue.trend)),
+    h("td", { class: "number act" }, canChange && toggle),
   );
 }
 
@@ -138,17 +146,25 @@ function arrow(queue, { name, field, state }) {
     : jobs > EXACT
       ? brief(jobs)
       : whole(jobs);
+  if (!state) return completed(queue, figure);
   if (jobs === 0) return h("span", { class: "stage none" }, figure);
-  if (!state)
-    return h(
-      "span",
-      { class: "stage" },
-      figure,
-      queue.rate > 0 && h("span", { class: "aside" }, `${rate(queue.rate)}/s`),
-    );
   const href =
     state === "dead"
       ? link("dead", { queue: queue.name })
       : link("jobs", { queue: queue.name, state });
   return h("a", { class: "stage", href }, figure);
+}
+
+/**
+ * @param {Queue} queue
+ * @param {string} figure
+ */
+function completed({ completed, is_counted, rate: perSecond }, figure) {
+  const aside = (/** @type {string} */ text) => h("span", { class: "aside" }, text);
+  if (!is_counted) {
+    const title = "Only a leader that can reach the workers counts completions";
+    return h("span", { class: "stage none", title }, figure, aside("or more"));
+  }
+  const pace = perSecond ? aside(`${rate(perSecond)}/s`) : null;
+  return h("span", { class: completed ? "stage" : "stage none" }, figure, pace);
 }

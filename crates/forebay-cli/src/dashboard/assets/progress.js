@@ -40,7 +40,10 @@ export function progressBar(counts, total, place = {}) {
  * @param {number} total
  */
 export function progressText({ completed, dead, cancelled }, total) {
-  const rest = [dead > 0 && `${whole(dead)} dead`, cancelled > 0 && `${whole(cancelled)} cancelled`];
+  const rest = [
+    dead > 0 && `${whole(dead)} dead`,
+    cancelled > 0 && `${whole(cancelled)} cancelled`,
+  ];
   return [`${whole(completed)} of ${whole(total)} completed`, ...rest].filter(Boolean).join(", ");
 }
 

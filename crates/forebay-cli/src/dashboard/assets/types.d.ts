@@ -40,8 +40,11 @@ export interface Queue {
   paused: boolean;
   paused_tenants: number;
   workers: Worker[] | null;
-  holdup: { text: string } | null;
-  rate: number;
+  silent_workers: string[];
+  holdup: { cause: string; text: string } | null;
+  /** Whether `completed` is up to date. */
+  is_counted: boolean;
+  rate: number | null;
   trend: number[];
 }
 
@@ -51,11 +54,38 @@ export interface Worker {
   idle_seconds: number;
 }
 
+/** A null is unknown. */
 export interface Point {
   at: number;
-  staged: number;
-  waiting: number;
-  rate: number;
+  staged: number | null;
+  waiting: number | null;
+  rate: number | null;
+}
+
+export interface QueueSetup {
+  /** Null until an enqueuer has seen the queue, or something has been set for it. */
+  settings: Settings | null;
+  rules: Rule[];
+  more_rules: number;
+}
+
+/** Durations are text, as the command's flags take them. */
+export interface Settings {
+  delivery: string;
+  lease: string;
+  window: number;
+  keep_dead: string | null;
+  keep_history: string | null;
+}
+
+export interface Rule {
+  /** Null for the whole queue, and `*` for each tenant. */
+  tenant: string | null;
+  concurrency: number | null;
+  rate: number | null;
+  per: string | null;
+  paused: boolean;
+  paused_until: string | null;
 }
 
 export interface Paged<Row> {
@@ -63,45 +93,52 @@ export interface Paged<Row> {
   next: Id | null;
 }
 
-interface Job {
+export interface Preview {
+  id: Id;
+  tenant: string | null;
+  attempt: number;
+  payload_preview: string | null;
+  last_error: string | null;
+  /** The line of that error which says the most. */
+  error_line: string | null;
+}
+
+export interface Job {
   id: Id;
   queue: string;
   kind: string;
   tenant: string | null;
-  attempt: number;
-}
-
-export interface JobRow extends Job {
   state: string;
+  attempt: number;
   max_attempts: number;
+  /** Whether no worker has read it yet. Null unless it is in flight, and its delivery can tell. */
+  unread: boolean | null;
+  cancel_requested: boolean;
   enqueued_at: string | null;
-  payload_preview: string | null;
-  last_error: string | null;
+  run_at: string | null;
+  ended_at: string | null;
 }
 
-export interface DeadJob extends Job {
+export type JobRow = Job & Preview;
+
+export interface DeadJob extends Preview {
   died_at: string | null;
   /** Exactly when it died, in Unix seconds. */
   as_of: number;
-  payload_preview: string;
-  last_error: string | null;
 }
 
 export interface JobDetail extends Job {
-  state: string;
   waiting: string | null;
   holder: Worker | null;
   holder_error: string | null;
-  max_attempts: number;
+  private: boolean;
   priority: number;
   order_key: string | null;
   unique_key: string | null;
   workflow: Id | null;
-  enqueued_at: string | null;
-  run_at: string | null;
   expires_at: string | null;
   started_at: string | null;
-  ended_at: string | null;
+  died_at: string | null;
   errors: { attempt: number; at: string; error: string }[];
 }
 
@@ -126,17 +163,27 @@ export interface Summary {
 export interface Group {
   group: string;
   kind: string;
-  error: string;
+  line: string;
   jobs: number;
   queues: string[];
   example_error: string;
   last_died_at: string | null;
 }
 
-export interface Mended {
+/** What a few seconds of work on many jobs came to. */
+export interface Progress {
   done: number;
-  key_held: number;
-  is_finished: boolean;
+  skipped: number;
+  why_skipped: string | null;
+  /** What to send back to go on, or null at the end. */
+  rest: string | null;
+}
+
+/** The jobs that a change by filter would cover. */
+export interface Matching {
+  jobs: number;
+  groups: { queue: string; kind: string; state: string; jobs: number }[];
+  rest: string;
 }
 
 export interface Schedule {
@@ -146,9 +193,19 @@ export interface Schedule {
   missed: string;
   queue: string;
   kind: string;
+  payload: string;
+  options: string[];
+  paused: boolean;
   last_tick: string | null;
   next_tick: string | null;
   error: string | null;
+}
+
+export interface Kind {
+  name: string;
+  stored: string[];
+  declared: string[];
+  sidekiq_options: string | null;
 }
 
 export interface Subscription {

@@ -1,15 +1,18 @@
 // Dead jobs: grouped by their error, or the jobs of one group.
 
-import { mendGroup, mendJob } from "../actions.js";
-import { get } from "../api.js";
+import { changeGroup, deleteJob, retryJob } from "../actions/dead.js";
+import { getFresh } from "../api.js";
 import { h } from "../dom.js";
 import { about, count, whole } from "../format.js";
+import { filters, pick } from "../forms.js";
 import {
   button,
   card,
   clipped,
   empty,
+  failure,
   gist,
+  heading,
   jobLink,
   link,
   moment,
@@ -17,70 +20,73 @@ import {
   prose,
   reload,
   table,
+  tools,
 } from "../parts.js";
 
 /** @typedef {import("../types.js").Group} Group */
 
+const FILTERS = ["queue", "kind", "tenant", "payload", "error"];
+
 /** @type {import("../types.js").Page} */
-export async function dead({ queue, group, after }, { read_only }) {
-  const filter = { ...(queue && { queue }), ...(group && { group }) };
+export async function dead(query, { queues, read_only }) {
+  const found = await results(query, !read_only).catch((error) => [
+    failure("The search failed.", error),
+  ]);
+  return [
+    heading(
+      "Dead jobs",
+      Object.keys(query).length > 0 && h("a", { href: link("dead") }, "Show all"),
+      tools(button("Refresh", reload)),
+    ),
+    filters("dead", query, queues),
+    ...found,
+  ];
+}
+
+/**
+ * @param {Record<string, string>} query
+ * @param {boolean} canChange
+ */
+async function results(query, canChange) {
+  const filter = pick(query, FILTERS);
   /** @type {import("../types.js").Summary} */
-  const summary = await get("dead/groups", filter);
+  const summary = await getFresh("dead/groups", pick(query, [...FILTERS, "group"]));
+  if (summary.groups.length === 0)
+    return [h("section", { class: "card" }, empty("No dead jobs here."))];
   const size = (/** @type {number} */ jobs) =>
     summary.approximate ? `${about(jobs)} jobs` : count(jobs, "job");
   const remedies = (/** @type {Group} */ group) => {
-    const target = { group, size: size(group.jobs), queue, as_of: summary.as_of };
-    const buttons = [
-      button("Retry all", () => mendGroup("retry", target)),
-      button("Delete all", () => mendGroup("delete", target), "danger"),
-    ];
-    return !read_only && h("div", { class: "end" }, buttons);
+    const target = { group, size: size(group.jobs), filter, as_of: summary.as_of };
+    return tools(
+      button("Retry all", () => changeGroup("retry", target)),
+      button("Delete all", () => changeGroup("delete", target), "danger"),
+    );
   };
-
-  const groups = table(summary.groups, [
-    [
-      "Jobs",
-      ({ jobs }) => h("strong", {}, summary.approximate ? about(jobs) : whole(jobs)),
-      "number",
-    ],
-    ["Error", (row) => errorOf(row, queue), "wide"],
+  const groups = table(summary.groups, (row) => row.group, [
+    ["Error", (row) => errorOf(row, filter), "wide title"],
+    ["Jobs", ({ jobs }) => h("strong", {}, (summary.approximate ? about : whole)(jobs)), "number"],
     ["Kind", (row) => [clipped(row.kind), h("small", {}, clipped(row.queues.join(", ")))]],
     ["Last died", (row) => moment(row.last_died_at), "number"],
-    ["", remedies],
+    ["", (row) => canChange && remedies(row)],
   ]);
-  const left =
-    summary.more_groups > 0 &&
-    h("footer", {}, `And ${count(summary.more_groups, "smaller group")}.`);
+  const left = summary.more_groups > 0 && ` ${count(summary.more_groups, "small group")} left out.`;
+  const total = h("footer", {}, `${size(summary.jobs)}, grouped by kind and error.`, left);
   return [
-    h(
-      "div",
-      { class: "heading" },
-      h("h1", {}, queue ? `Dead jobs of ${queue}` : "Dead jobs"),
-      summary.jobs > 0 &&
-        h("span", { class: "soft" }, `${size(summary.jobs)}, grouped by kind and error`),
-      Boolean(queue || group) && h("a", { href: link("dead") }, "Show all"),
-      h("div", { class: "end" }, button("Refresh", reload)),
-    ),
-    h(
-      "section",
-      { class: "card" },
-      summary.groups.length > 0 ? groups : empty("No dead jobs here."),
-      left,
-    ),
-    group && summary.jobs > 0
-      ? await members({ ...filter, ...(after && { after }) }, !read_only)
-      : null,
+    h("section", { class: "card", "data-key": "groups" }, groups, total),
+    query.group ? await members(pick(query, [...FILTERS, "group", "after"]), canChange) : null,
   ];
 }
 
 /**
  * @param {Group} group
- * @param {string | undefined} queue
+ * @param {Record<string, string>} filter
  */
-function errorOf({ group, error, example_error }, queue) {
+function errorOf({ group, line, example_error }, filter) {
+  // A trace's first line says little, and the group's page has the rest.
+  const isExampleUseful = example_error !== line && !example_error.includes("\n");
   return [
-    h("a", { href: link("dead", { queue, group }) }, prose(error || "no error")),
-    example_error !== error && h("small", { class: "line" }, "such as: ", example_error),
+    h("a", { href: link("dead", { ...filter, group }) }, prose(line || "no error")),
+    isExampleUseful && h("small", { class: "line" }, "such as: ", example_error),
   ];
 }
 
@@ -90,19 +96,17 @@ function errorOf({ group, error, example_error }, queue) {
  */
 async function members(query, canChange) {
   /** @type {import("../types.js").Paged<import("../types.js").DeadJob>} */
-  const { jobs, next } = await get("dead", query);
+  const { jobs, next } = await getFresh("dead", query);
   const remedies = (/** @type {import("../types.js").DeadJob} */ { id, as_of }) =>
     canChange &&
-    h(
-      "div",
-      { class: "end" },
-      button("Retry", () => mendJob("retry", id, as_of)),
-      button("Delete", () => mendJob("delete", id, as_of), "danger"),
+    tools(
+      button("Retry", () => retryJob(id, as_of)),
+      button("Delete", () => deleteJob(id, as_of), "danger"),
     );
   return card(
     "Jobs in this group",
-    table(jobs, [
-      ["Id", (job) => jobLink(job.id), "number"],
+    table(jobs, (job) => job.id, [
+      ["Id", (job) => jobLink(job.id), "title"],
       ["Payload and last error", gist, "wide"],
       ["Tenant", (job) => clipped(job.tenant)],
       ["Attempts", (job) => job.attempt, "number"],

@@ -1,10 +1,26 @@
 // One job: where it is, why, and what it holds.
 
-import { cancel, mendJob } from "../actions.js";
-import { get, Refusal } from "../api.js";
+import { deleteJob, retryJob } from "../actions/dead.js";
+import { cancelJob, moveJob, runJob } from "../actions/jobs.js";
+import { find } from "../api.js";
 import { h } from "../dom.js";
 import { duration, indent } from "../format.js";
-import { button, card, code, empty, facts, link, moment, stateBadge, table } from "../parts.js";
+import {
+  attempts,
+  button,
+  card,
+  code,
+  dateAndMoment,
+  empty,
+  facts,
+  heading,
+  link,
+  moment,
+  notice,
+  stateBadge,
+  table,
+  tools,
+} from "../parts.js";
 
 /** @typedef {import("../types.js").JobAnswer} JobAnswer */
 
@@ -16,16 +32,13 @@ const VALUES = /** @type {const} */ ([
 ]);
 
 /** @type {import("../types.js").Page} */
-export async function job({ id = "" }, { read_only }) {
+export async function job({ id = "" }, { read_only, leader, queues }) {
   if (!/^\s*-?\d+\s*$/.test(id)) return empty("A job's id is a whole number.");
   /** @type {JobAnswer | null} */
-  const answer = await get(`jobs/${id.trim()}`).catch((error) => {
-    if (error instanceof Refusal && error.status === 404) return null;
-    throw error;
-  });
+  const answer = await find(`jobs/${id.trim()}`);
   if (!answer)
     return empty(
-      `No job has the id ${id}. One that has completed or been cancelled is kept only if it is tracked.`,
+      `No job has the id ${id}. One that has completed or been cancelled is kept only if it is tracked, or is in its queue's history.`,
     );
   const { job, values } = answer;
   const shown = VALUES.map(([name, title]) => {
@@ -46,48 +59,63 @@ export async function job({ id = "" }, { read_only }) {
     return value && card(title, h("pre", { tabindex: 0 }, indent(value.text)), cut);
   });
   return [
-    h(
-      "div",
-      { class: "heading" },
-      h("h1", {}, `Job ${job.id}`),
-      stateBadge(job.state),
-      h("div", { class: "end" }, !read_only && actions(answer)),
-    ),
+    heading(`Job ${job.id}`, stateBadge(job), tools(!read_only && actions(answer, queues))),
+    job.cancel_requested &&
+      notice(
+        "warning",
+        "It has been asked to cancel.",
+        leader === null
+          ? "No enqueuer leads, so that has not taken hold, and it can still run."
+          : "It ends once it has been withdrawn, or its worker has stopped.",
+      ),
     h(
       "div",
       { class: "pair" },
-      h("div", { class: "stack" }, card("Details", details(job))),
+      h("div", { class: "stack" }, card("Details", details(answer))),
       h("div", { class: "stack" }, shown),
     ),
     job.errors.length > 0 &&
       card(
         "Errors",
-        table(job.errors.toReversed(), [
+        table(job.errors.toReversed(), (error) => `${error.attempt} ${error.at}`, [
           ["Attempt", (error) => error.attempt, "least"],
           ["Failed", (error) => moment(error.at), "least"],
-          ["Error", (error) => h("pre", {}, error.error)],
+          ["Error", (error) => h("pre", {}, error.error), "wide trace"],
         ]),
       ),
   ];
 }
 
-/** @param {JobAnswer} answer */
-function actions({ job: { id, state }, as_of }) {
+/**
+ * @param {JobAnswer} answer
+ * @param {import("../types.js").Queue[]} queues
+ */
+function actions({ job: { id, state, queue, cancel_requested }, as_of }, queues) {
+  const move = button("Move", () =>
+    moveJob(
+      id,
+      queues.filter(({ name }) => name !== queue),
+    ),
+  );
   if (as_of !== null)
     return [
-      button("Retry", () => mendJob("retry", id, as_of), "primary"),
-      button("Delete", () => mendJob("delete", id, as_of), "danger"),
+      button("Retry", () => retryJob(id, as_of), "primary"),
+      move,
+      button("Delete", () => deleteJob(id, as_of), "danger"),
     ];
-  return (
-    state !== "completed" && state !== "cancelled" && button("Cancel", () => cancel(id), "danger")
-  );
+  if (state === "completed" || state === "cancelled" || cancel_requested) return null;
+  return [
+    state === "scheduled" && button("Run now", () => runJob(id), "primary"),
+    move,
+    button("Cancel", () => cancelJob(id), "danger"),
+  ];
 }
 
-/** @param {JobAnswer["job"]} job */
-function details(job) {
+/** @param {JobAnswer} answer */
+function details({ job, values }) {
   return facts([
     ["Kind", h("a", { href: link("jobs", { queue: job.queue, kind: job.kind }) }, job.kind)],
-    ["Queue", h("a", { href: link("", { queue: job.queue }) }, job.queue)],
+    ["Queue", h("a", { href: link("queue", { name: job.queue }) }, job.queue)],
     [
       "Workflow",
       job.workflow !== null &&
@@ -95,16 +123,18 @@ function details(job) {
     ],
     ["Waiting", job.waiting],
     ["Worker", job.state === "in_flight" && holder(job)],
-    ["Attempts", `${job.attempt} of ${job.max_attempts}`],
+    ["Attempts", attempts(job)],
+    ["Payload", job.private && !values.payload && "Private, and so not kept"],
     ["Priority", job.priority],
     ["Tenant", job.tenant],
     ["Order key", job.order_key],
     ["Unique key", job.unique_key],
-    ["Enqueued", moment(job.enqueued_at)],
-    ["Due", moment(job.run_at)],
-    ["Deadline", moment(job.expires_at)],
-    ["Started", moment(job.started_at)],
-    ["Ended", moment(job.ended_at)],
+    ["Enqueued", dateAndMoment(job.enqueued_at)],
+    ["Due", dateAndMoment(job.run_at)],
+    ["Deadline", dateAndMoment(job.expires_at)],
+    ["Started", dateAndMoment(job.started_at)],
+    ["Died", job.state !== "dead" && dateAndMoment(job.died_at)],
+    ["Ended", dateAndMoment(job.ended_at)],
   ]);
 }
 

@@ -1,35 +1,54 @@
-// Searching for jobs.
+// Searching for jobs, past and present, and changing all that match.
 
-import { get, Refusal } from "../api.js";
+import { cancelMatching, moveMatching, runMatching } from "../actions/jobs.js";
+import { getFresh } from "../api.js";
 import { h } from "../dom.js";
+import { choice, field, filters, goTo, inUnixTime, pick } from "../forms.js";
 import {
+  attempts,
+  button,
+  card,
   clipped,
   empty,
+  failure,
   gist,
+  heading,
   jobLink,
-  link,
   moment,
-  notice,
   pager,
   reload,
   stateBadge,
   table,
+  tools,
 } from "../parts.js";
 
-const STATES = ["blocked", "scheduled", "staged", "in_flight", "dead", "completed", "cancelled"];
+/** @typedef {import("../types.js").JobRow} JobRow */
+
+const ENDED = ["completed", "cancelled"];
+const STATES = ["blocked", "scheduled", "staged", "in_flight", "dead", ...ENDED];
+const FILTERS = ["queue", "kind", "tenant", "payload", "error", "state", "since", "until"];
 
 /** @type {import("../types.js").Page} */
-export async function jobs(query, { queues }) {
+export async function jobs(query, snapshot) {
+  const time = (/** @type {string} */ label, /** @type {string} */ name) =>
+    field(label, name, {
+      type: "datetime-local",
+      value: query[name],
+      title: "When it ended, or else when it was enqueued, in your own time zone",
+    });
   // A refused search leaves the form there to be corrected.
-  const found = await results(query).catch((error) => {
-    if (!(error instanceof Refusal)) throw error;
-    return notice("fault", "The search failed:", error.message);
-  });
+  const found = await results(query, snapshot).catch((error) =>
+    failure("The search failed.", error),
+  );
   return [
-    h("div", { class: "heading" }, h("h1", {}, "Jobs"), byId()),
+    heading("Jobs", tools(byId(), button("Refresh", reload))),
     filters(
+      "jobs",
       query,
-      queues.map((queue) => queue.name),
+      snapshot.queues,
+      choice("State", "state", STATES, query.state),
+      time("From", "since"),
+      time("Until", "until"),
     ),
     found,
   ];
@@ -41,6 +60,7 @@ function byId() {
     required: true,
     pattern: "\\s*-?\\d{1,19}\\s*",
     inputmode: "numeric",
+    size: 8,
     placeholder: "Job id",
     "aria-label": "Job id",
   });
@@ -49,61 +69,56 @@ function byId() {
 
 /**
  * @param {Record<string, string>} query
- * @param {string[]} queues
+ * @param {import("../types.js").Snapshot} snapshot
  */
-function filters(query, queues) {
-  const text = (/** @type {string} */ name, placeholder = "any") =>
-    h("input", { name, value: query[name], placeholder, maxlength: 1000 });
-  const choice = (/** @type {string} */ name, /** @type {string[]} */ values) => {
-    const chosen = query[name] ?? "";
-    const option = (/** @type {string} */ value) =>
-      h("option", { value, selected: value === chosen }, value || "any");
-    return h("select", { name }, [...new Set(["", ...values, chosen])].map(option));
-  };
-  return h(
-    "form",
-    { class: "card filters", role: "search", onsubmit: goTo("jobs") },
-    h("label", {}, "Queue", choice("queue", queues)),
-    h("label", {}, "State", choice("state", STATES)),
-    h("label", {}, "Kind", text("kind")),
-    h("label", {}, "Tenant", text("tenant")),
-    h("label", {}, "Payload", text("payload", 'text, or JSON such as {"user_id": 7}')),
-    h("button", { class: "primary" }, "Search"),
+async function results(query, { queues, read_only }) {
+  /** @type {import("../types.js").Paged<JobRow>} */
+  const { jobs, next } = await getFresh("jobs", inUnixTime(pick(query, [...FILTERS, "after"])));
+  const list = table(jobs, (job) => job.id, [
+    ["Id", (job) => jobLink(job.id), "title"],
+    ["State", (job) => stateBadge(job)],
+    ["Kind", (job) => [clipped(job.kind), h("small", {}, clipped(place(job)))]],
+    ["Payload and last error", gist, "wide"],
+    ["Attempts", attempts, "number"],
+    ["When", when, "number"],
+  ]);
+  const none = empty(
+    "No job matches. One that has ended is kept only if it is dead, is tracked, or is in its queue's history.",
+  );
+  const buttons = !read_only && jobs.length > 0 && bulkButtons(pick(query, FILTERS), queues);
+  return card(
+    ["Matching jobs", buttons],
+    jobs.length > 0 ? list : none,
+    pager("jobs", query, next),
   );
 }
 
 /**
- * Submits a form to one of the pages.
- * @param {string} page
+ * There are none without a filter, so that no slip can mean every job.
+ * @param {Record<string, string>} filter
+ * @param {import("../types.js").Queue[]} queues
  */
-function goTo(page) {
-  return (/** @type {Event} */ event) => {
-    event.preventDefault();
-    const fields = new FormData(/** @type {HTMLFormElement} */ (event.target));
-    const address = link(
-      page,
-      Object.fromEntries([...fields].map(([name, value]) => [name, String(value)])),
-    );
-    if (address === location.hash) reload();
-    else location.hash = address;
-  };
+function bulkButtons(filter, queues) {
+  const { state } = filter;
+  if (Object.keys(filter).length === 0 || ENDED.includes(state)) return false;
+  return [
+    (!state || state === "scheduled") && button("Run all now", () => runMatching(filter)),
+    button("Move all", () => moveMatching(filter, queues)),
+    button(state === "dead" ? "Delete all" : "Cancel all", () => cancelMatching(filter), "danger"),
+  ];
 }
 
-/** @param {Record<string, string>} query */
-async function results(query) {
-  /** @type {import("../types.js").Paged<import("../types.js").JobRow>} */
-  const { jobs, next } = await get("jobs", query);
-  const list = table(jobs, [
-    ["Id", (job) => jobLink(job.id), "number"],
-    ["State", (job) => stateBadge(job.state)],
-    ["Kind", (job) => [clipped(job.kind), h("small", {}, clipped(job.queue))]],
-    ["Tenant", (job) => clipped(job.tenant)],
-    ["Payload and last error", gist, "wide"],
-    ["Attempts", (job) => `${job.attempt} of ${job.max_attempts}`, "number"],
-    ["Enqueued", (job) => moment(job.enqueued_at), "number"],
-  ]);
-  const none = empty(
-    "No job matches. One that has completed or been cancelled is kept only if it is tracked.",
-  );
-  return h("section", { class: "card" }, jobs.length > 0 ? list : none, pager("jobs", query, next));
+/** @param {JobRow} job */
+function place({ queue, tenant }) {
+  return tenant ? `${queue} · ${tenant}` : queue;
+}
+
+/** @param {JobRow} job */
+function when({ ended_at, enqueued_at, run_at, state }) {
+  const [event, time] = ended_at
+    ? ["ended", ended_at]
+    : state === "scheduled"
+      ? ["due", run_at]
+      : ["enqueued", enqueued_at];
+  return [h("small", {}, event), " ", moment(time)];
 }

@@ -2,7 +2,17 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { clipped, code, empty, link, pager, table } from "../parts.js";
+import {
+  clipped,
+  code,
+  empty,
+  heading,
+  link,
+  optionList,
+  pager,
+  queueLink,
+  table,
+} from "../parts.js";
 
 /** @typedef {import("../types.js").Subscription} Subscription */
 
@@ -10,17 +20,21 @@ import { clipped, code, empty, link, pager, table } from "../parts.js";
 export async function subscriptions(query) {
   /** @type {{ subscriptions: Subscription[], next: string | null }} */
   const { subscriptions, next } = await get("subscriptions", query);
-  const list = table(subscriptions, [
-    ["Name", (it) => clipped(it.name)],
+  const list = table(subscriptions, (it) => it.name, [
+    ["Name", (it) => clipped(it.name), "title"],
     ["Topic", (it) => h("code", { class: "clip", title: it.topic }, it.topic)],
     ["Filter", (it) => it.filter && h("code", { class: "clip", title: it.filter }, it.filter)],
     ["Kind", jobsLink],
-    ["Queue", (it) => clipped(it.queue)],
-    ["Options", (it) => it.options.map((text) => h("small", { class: "clip", title: text }, text))],
+    ["Queue", (it) => queueLink(it.queue)],
+    ["Options", (it) => optionList(it.options)],
   ]);
-  const none = empty("There are no subscriptions. ", code("forebay subscription set"), " makes one.");
+  const none = empty(
+    "There are no subscriptions. ",
+    code("forebay subscription set"),
+    " makes one.",
+  );
   return [
-    h("h1", {}, "Subscriptions"),
+    heading("Subscriptions"),
     h(
       "section",
       { class: "card subscriptions" },

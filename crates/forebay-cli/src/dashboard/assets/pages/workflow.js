@@ -1,11 +1,22 @@
 // One workflow: how far it has come, and which job holds it up.
 
-import { changeWorkflow } from "../actions.js";
-import { get, Refusal } from "../api.js";
+import { changeWorkflow } from "../actions/workflow.js";
+import { find } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { drawGraph } from "../graph.js";
-import { button, card, empty, facts, jobLink, moment, notice, prose } from "../parts.js";
+import {
+  button,
+  card,
+  empty,
+  facts,
+  heading,
+  jobLink,
+  moment,
+  notice,
+  prose,
+  tools,
+} from "../parts.js";
 import { progressBar, progressText, workflowBadge } from "../progress.js";
 
 /** @typedef {import("../types.js").Graph} Graph */
@@ -14,20 +25,11 @@ import { progressBar, progressText, workflowBadge } from "../progress.js";
 export async function workflow({ id = "" }, { read_only }) {
   if (!/^\d+$/.test(id)) return empty("A workflow's id is a whole number.");
   /** @type {Graph | null} */
-  const graph = await get(`workflows/${id}`).catch((error) => {
-    if (error instanceof Refusal && error.status === 404) return null;
-    throw error;
-  });
+  const graph = await find(`workflows/${id}`);
   if (!graph) return empty(`No workflow has the id ${id}. It may be past its retention.`);
   const { steps, more_steps, total } = graph;
   return [
-    h(
-      "div",
-      { class: "heading" },
-      h("h1", {}, graph.name),
-      workflowBadge(graph),
-      h("div", { class: "end" }, !read_only && actions(graph)),
-    ),
+    heading(graph.name, workflowBadge(graph), tools(!read_only && actions(graph))),
     card(
       `Workflow ${graph.id}`,
       facts([
@@ -45,10 +47,7 @@ export async function workflow({ id = "" }, { read_only }) {
   ];
 }
 
-/**
- * Each button keeps its place when another comes or goes, so that none moves under the focus.
- * @param {Graph} graph
- */
+/** @param {Graph} graph */
 function actions({ id, state, steps, open, cancelling }) {
   const isLive = !cancelling && (state === "running" || state === "failed");
   const canRetry = steps.some((step) => step.dead > 0 && (isLive || step.callback));
@@ -56,7 +55,7 @@ function actions({ id, state, steps, open, cancelling }) {
     canRetry && button("Retry dead jobs", () => changeWorkflow("retry", id), "primary"),
     open && button("Close", () => changeWorkflow("close", id)),
     isLive && button("Cancel", () => changeWorkflow("cancel", id), "danger"),
-  ].map((action) => h("span", { hidden: !action }, action));
+  ];
 }
 
 /** @param {Graph} graph */

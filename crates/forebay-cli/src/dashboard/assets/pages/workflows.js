@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { clipped, code, empty, link, moment, pager, table } from "../parts.js";
+import { choices, clipped, code, empty, heading, link, moment, pager, table } from "../parts.js";
 import { progressBar, progressText, workflowBadge } from "../progress.js";
 
 const STATES = ["", "running", "failed", "completed", "cancelled"];
@@ -11,23 +11,27 @@ const STATES = ["", "running", "failed", "completed", "cancelled"];
 export async function workflows(query) {
   /** @type {{ workflows: import("../types.js").Workflow[], next: import("../types.js").Id | null }} */
   const { workflows, next } = await get("workflows", query);
-  const choices = STATES.map((state) => {
-    const current = state === (query.state ?? "") && "true";
-    return h("a", { href: link("workflows", { state }), "aria-current": current }, state || "all");
-  });
-  const list = table(workflows, [
+  const states = choices(
+    STATES.map((state) => [
+      state || "all",
+      link("workflows", { state }),
+      state === (query.state ?? ""),
+    ]),
+  );
+  const list = table(workflows, (it) => it.id, [
     [
       "Workflow",
       ({ id, name }) => [
         h("a", { href: link("workflow", { id: String(id) }) }, clipped(name)),
         h("small", {}, `workflow ${id}`),
       ],
+      "title",
     ],
     ["State", workflowBadge],
     [
       "Members",
       (it) => [progressBar(it, it.total), h("small", {}, progressText(it, it.total))],
-      "members",
+      "members wide",
     ],
     ["Created", (it) => moment(it.created_at), "number"],
     ["Ended", (it) => moment(it.ended_at), "number"],
@@ -36,7 +40,12 @@ export async function workflows(query) {
     ? empty(`No workflow is ${query.state}.`)
     : empty("There are no workflows. ", code("forebay.create_workflow"), " makes one.");
   return [
-    h("div", { class: "heading" }, h("h1", {}, "Workflows"), h("div", { class: "end choices" }, choices)),
-    h("section", { class: "card workflows" }, workflows.length > 0 ? list : none, pager("workflows", query, next)),
+    heading("Workflows", states),
+    h(
+      "section",
+      { class: "card workflows" },
+      workflows.length > 0 ? list : none,
+      pager("workflows", query, next),
+    ),
   ];
 }
