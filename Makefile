@@ -45,7 +45,7 @@ test: test-tools test-dashboard test-clients test-drivers
 	FOREBAY_TEST_DELIVERY=postgres $(TEST) --test suite -- --test-threads=$(TEST_THREADS) $(FEATURE_TESTS)
 
 test-dashboard: test-tools build
-	node --test tests/browser/pages.test.mjs
+	node --test --test-concurrency=3 tests/browser/*.test.mjs
 
 test-clients: test-tools build
 	$(MAKE) -C clients/python test

@@ -91,6 +91,7 @@ impl WorkflowJob {
     }
 
     /// About how much memory it takes.
+    #[cfg(feature = "runtime")]
     pub(crate) fn bytes(&self) -> usize {
         let output = self.output.as_ref().map_or(0, |json| json.get().len());
         size_of::<Self>() + self.kind.len() + self.depends_on.len() * 8 + output
