@@ -40,9 +40,10 @@ build:
 	@scripts/install-missing.sh cc
 	cargo build --workspace --all-targets
 
-test: test-tools test-dashboard test-clients test-drivers
+test: test-tools test-dashboard test-clients
 	$(TEST) -- --test-threads=$(TEST_THREADS)
 	FOREBAY_TEST_DELIVERY=postgres $(TEST) --test suite -- --test-threads=$(TEST_THREADS) $(FEATURE_TESTS)
+	$(MAKE) test-drivers
 
 test-dashboard: test-tools build
 	node --test --test-concurrency=3 tests/browser/*.test.mjs

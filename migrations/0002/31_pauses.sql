@@ -77,10 +77,11 @@ ALTER FUNCTION forebay.pause RENAME TO replaced_pause;
 -- Pauses a queue or one of its tenants, until the given time or else until it is resumed. It replaces
 -- an earlier pause of the same scope.
 CREATE FUNCTION forebay.pause(queue text, tenant text DEFAULT NULL, until timestamptz DEFAULT NULL) RETURNS void
-LANGUAGE sql AS $$
-    SELECT forebay.warn_if_unknown(queue);
-    SELECT forebay.change_rule((queue, tenant, NULL, NULL, NULL, NULL, until), until IS NULL)
-$$;
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM forebay.warn_if_unknown(queue);
+    PERFORM forebay.change_rule((queue, tenant, NULL, NULL, NULL, NULL, until), until IS NULL);
+END $$;
 DO $$ BEGIN PERFORM forebay.finish_replacing('pause'); END $$;
 
 CREATE OR REPLACE FUNCTION forebay.resume(queue text, tenant text DEFAULT NULL) RETURNS void LANGUAGE sql AS $$

@@ -48,7 +48,10 @@ async fn the_update_in_the_manual_mends_waiting_and_dead_jobs_and_no_others() {
     enqueue(", order_key => 'k', run_at => now() + '1 hour'").await;
     enqueue(", order_key => 'k'").await;
 
-    let block = include_str!("../../docs/mending.md").split("```sql\n").nth(1).unwrap();
+    let block = include_str!("../../docs/mending.md")
+        .split("```sql\n")
+        .find(|it| it.starts_with("BEGIN"))
+        .unwrap();
     let block = block.split_once("```").unwrap().0;
     let currencies = "SELECT string_agg(state || ' ' || coalesce(payload ->> 'currency', '-'), ', ' \
                       ORDER BY id) FROM forebay.jobs";

@@ -100,9 +100,15 @@ async fn a_busy_queue_is_served_among_two_thousand_idle_ones() {
             rig.enqueue("").await;
         }
     };
+    // Each step has its own deadline, since a turn over so many queues is slow beside other tests.
+    let serve = async {
+        for jobs in (100..=1000).step_by(100) {
+            tally.until(jobs).await;
+        }
+    };
     tokio::select! {
         () = produce => panic!("the queue was not served while its producer ran"),
-        () = tally.until(1000) => {}
+        () = serve => {}
     }
 }
 

@@ -39,7 +39,7 @@ fn file_with<C: AsRef<[u8]>>(content: C) -> tempfile::TempPath {
 #[test]
 fn wrong_usage_is_one_line() {
     for (words, expected) in [
-        ("stauts", "'status'"),
+        ("stauts", "`forebay status`"),
         ("status --jsno", "'--json'"),
         ("migrate --from 1", "--print"),
         ("work", "<PROGRAM>"),

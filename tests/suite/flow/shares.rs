@@ -148,6 +148,7 @@ async fn tenants_beyond_the_bound_on_lanes_get_a_place_later() {
     let _worker = tally.worker(rig.backend(), &["default"]);
     let_the_leader_look(&rig).await;
     rig.execute("SELECT forebay.resume('default')").await;
+    tally.until(50_500).await;
     rig.until_drained().await;
     tally.assert_each_ran_once(50_500);
 }

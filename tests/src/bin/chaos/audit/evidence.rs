@@ -21,7 +21,8 @@ use crate::workload::Workload;
 
 const ROWS: &str = "SELECT to_jsonb(job) FROM (
     SELECT *, (extract(epoch FROM (errors -> -1 ->> 'at')::timestamptz) * 1e6)::bigint AS failed_at
-    FROM forebay.jobs WHERE kind IN ('chaos', 'chaos.batched') AND payload IS NOT NULL) AS job";
+    FROM forebay.jobs WHERE kind IN ('chaos', 'chaos.batched')
+        AND state NOT IN ('completed', 'cancelled')) AS job";
 const TRACKED: &str = "SELECT to_jsonb(job) FROM (
     SELECT *, (extract(epoch FROM started_at) * 1e6)::bigint AS allowed_at
     FROM forebay.tracked_jobs) AS job";
