@@ -254,8 +254,18 @@ BEGIN
     RETURN QUERY
     WITH job AS MATERIALIZED (
         SELECT id, seq, queue = to_queue AS is_there, CASE WHEN queue <> to_queue THEN coalesce(
-            forebay.ack_fault(to_queue, forebay.needs_ack(order_key, options)), forebay.header_fault(to_queue, headers)) END AS fault
-        FROM forebay.jobs_at(ids, seqs)
+            forebay.ack_fault(to_queue, forebay.needs_ack(order_key, options)), forebay.header_fault(to_queue, headers), CASE
+                WHEN order_key IS NOT NULL AND target.dead_blocks_key IS NOT TRUE
+                     AND (SELECT own.dead_blocks_key FROM forebay.queue_overrides AS own WHERE own.queue = moving.queue)
+                THEN format('a dead job would hold up its order key in queue %s, but not in %s; '
+                            'run `forebay queue set %2$s --dead-blocks-key true` first', queue, to_queue)
+                -- A dead job's age counts from its death, wherever that was.
+                WHEN ended_at <= now() - target.keep_dead AND (order_key IS NULL OR target.dead_blocks_key IS NOT TRUE)
+                THEN format('it has been dead for longer than queue %s keeps dead jobs, and would be deleted there at once; '
+                            'retry or delete it first', to_queue)
+            END) END AS fault
+        FROM forebay.jobs_at(ids, seqs) AS moving
+        LEFT JOIN (SELECT dead_blocks_key, keep_dead FROM forebay.queue_overrides WHERE queue = to_queue) AS target ON true
     ), going AS MATERIALIZED (
         SELECT * FROM job WHERE NOT is_there AND fault IS NULL
     ), waiting AS MATERIALIZED (
@@ -284,7 +294,7 @@ END $$;
 --   moved      it is in that queue
 --   requested  it is in flight, and goes once the leader has taken it back, or its running attempt has failed
 --   unchanged  it was there already
---   refused    that queue is handed off, and cannot take it; `reason` says why
+--   refused    that queue cannot take it, would delete it, or would not keep its order; `reason` says why
 --   not_found  it has ended, or never was
 CREATE FUNCTION forebay.move_jobs(ids bigint[], queue text) RETURNS TABLE (id bigint, outcome text, reason text) LANGUAGE sql AS $$
     SELECT id, coalesce(outcome, 'not_found'), reason

@@ -46,6 +46,7 @@ BEGIN
     ON CONFLICT DO NOTHING;
     DELETE FROM forebay.leases WHERE queue = name;
     DELETE FROM forebay.completions WHERE queue = name;
+    DELETE FROM forebay.minute_completions WHERE queue = name;
     DELETE FROM forebay.rate_marks WHERE queue = name;
     DELETE FROM forebay.flow_overrides WHERE queue = name;
     DELETE FROM forebay.queue_overrides WHERE queue = name;

@@ -256,5 +256,6 @@ BEGIN
             THEN forebay.conclude('cancelled', id, kind, options - 'workflow', attempt, errors) END FROM gone
     ) AS concluded;
     PERFORM forebay.mark_members(members, 'cancelled') WHERE members IS NOT NULL;
+    RAISE LOG 'Forebay deleted % dead jobs that were past keep_dead', cardinality(due);
     RETURN seen = most OR seen > cardinality(due);
 END $$;

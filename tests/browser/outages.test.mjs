@@ -82,6 +82,15 @@ test("a cancel that waits for a leader shows on its job and in the list", async 
   await see(page, "being cancelled");
 });
 
+test("a move that waits for a leader shows on its job", async (t) => {
+  const env = await install("moving");
+  const [id] = await sendAndLeave(env, 1);
+  await stage.run(["job", "move", `${id}`, "--to", "urgent"], env);
+  const page = await open(t, await stage.dashboard([], env));
+  await go(page, `job?id=${id}`);
+  await see(page, "It is moving to urgent.");
+});
+
 test("a worker that is killed is called silent, and not busy", async (t) => {
   await stage.run(["queue", "set", "crash", "--lease", "15s"]);
   await enqueue(3, "'a', queue => 'crash', run_at => now() - interval '1 hour'");

@@ -140,6 +140,7 @@ test("a queue's page sets how long dead jobs and history are kept", async (t) =>
 });
 
 test("a queue is deleted, but only once its jobs are gone", async (t) => {
+  await stage.run(["queue", "set", "mial", "--keep-history", "1d"]);
   await enqueue(3, "'a', queue => 'mial', run_at => now() + '1 day'");
   const page = await open(t, "queue?name=mial");
   await press(page, "Delete queue");
@@ -150,6 +151,7 @@ test("a queue is deleted, but only once its jobs are gone", async (t) => {
   await told(page, "Cancelled 3 jobs.");
   await page.goBack();
   await press(page, "Delete queue");
+  await see(page, "and so is its history of 3 ended jobs");
   await answer(page, "Delete");
   await told(page, "Deleted queue mial.");
   await row(page, "first").waitFor();

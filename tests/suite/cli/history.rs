@@ -46,7 +46,12 @@ async fn a_completed_job_is_found_by_its_payload_and_by_time() {
 
     assert!(site.error("job list --since 1h --until 2h", 2).contains("earlier than until"));
     assert!(site.error("queue set default --keep-dead 0s", 2).contains("from 1 second"));
-    let settings = site.json("queue set default --keep-history off --keep-dead forever");
+    assert!(site.run("queue delete default --dry-run").contains("its history of 3 ended jobs"));
+    site.run("queue set default --keep-history 6d");
+    let error = site.error("queue set default --keep-history 1h", 2);
+    assert!(error.contains("add --yes to delete 0 dead jobs and 1 record of history"), "{error}");
+    assert_eq!(site.json("queue set default --keep-history off --dry-run")["history"], 3);
+    let settings = site.json("queue set default --keep-history off --keep-dead forever --yes");
     assert!(settings["keep_history_seconds"].is_null() && settings["keep_dead_seconds"].is_null());
 }
 
@@ -78,4 +83,22 @@ async fn an_attempt_counts_once_a_worker_has_read_the_job() {
         let _worker = site.worker("", "while kill -0 $PPID; do sleep 1; done");
         eventually("the attempt", async || seen() == json!([[1, false], [1, false]])).await;
     }
+}
+
+#[tokio::test]
+async fn a_setting_that_would_delete_dead_jobs_needs_consent() {
+    let site = Site::new();
+    site.run("queue set default --dead-blocks-key true");
+    site.enqueue("a");
+    site.enqueue("a --order-key k");
+    site.bury("'no'").await;
+    site.sql("UPDATE forebay.dead_jobs SET died_at = now() - interval '2 days'").await;
+    site.run("queue set default --keep-dead 3d");
+    assert!(site.error("queue set default --keep-dead 1d", 2).contains("delete 1 dead job "));
+    site.run("queue set default --keep-dead 1d --yes");
+    let error = site.error("queue set default --dead-blocks-key false", 2);
+    assert!(error.contains("delete 1 dead job "), "{error}");
+
+    let output = site.command("job run 1").output().unwrap();
+    assert!(String::from_utf8(output.stdout).unwrap().contains("`forebay dead retry 1`"));
 }

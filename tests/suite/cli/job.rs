@@ -47,6 +47,7 @@ async fn enqueue_stores_the_options_that_job_shows() {
             "enqueued_at": enqueued, "run_at": enqueued, "expires_at": "2999-01-01T00:00:00Z",
             "started_at": null, "ended_at": null, "workflow": null, "died_at": null,
             "unread": null, "cancel_requested": false, "handed_off": false, "private": true,
+            "moving_to": null,
         })
     );
     assert!(site.error("job 999", 1).contains("no job has the id 999"));

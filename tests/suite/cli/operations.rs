@@ -116,7 +116,7 @@ fn uninstall_needs_consent() {
     site.enqueue("a");
     assert!(site.error("uninstall", 2).contains("add --yes"));
     assert!(site.run("uninstall --dry-run").ends_with("with 1 job in 1 queue.\n"));
-    site.run("uninstall --yes");
+    assert!(notes(&site, "uninstall --yes").contains("none of the installation's keys"));
     assert!(site.error("status", 1).contains("not installed"));
 }
 
@@ -132,5 +132,51 @@ fn a_wrong_subcommand_suggests_the_right_one() {
     ] {
         let error = site.error(words, 2);
         assert!(error.contains("did you mean") && error.contains(meant), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_dry_run_of_uninstall_refuses_as_the_real_one_does_which_counts_the_keys() {
+    let site = Site::new();
+    let enqueuer = site.enqueuer();
+    site.job_in("in_flight", site.enqueue("a")).await;
+    assert!(site.error("uninstall --dry-run", 1).contains("an enqueuer is running"));
+    drop(enqueuer);
+    site.sql("CREATE VIEW forebay.backlog AS SELECT count(*) FROM forebay.jobs").await;
+    assert!(site.error("uninstall --dry-run", 1).contains("depend on Forebay"));
+    site.sql("DROP VIEW forebay.backlog").await;
+    assert!(site.run("uninstall --yes").ends_with(", and 3 keys from Redis.\n"));
+}
+
+#[tokio::test]
+async fn a_running_job_shows_its_move_and_keeps_its_old_queue_from_being_deleted() {
+    let site = Site::new();
+    let (_enqueuer, _worker) =
+        (site.enqueuer(), site.worker("", "while kill -0 $PPID; do sleep 1; done"));
+    site.job_in("in_flight", site.enqueue("a")).await;
+    eventually("the attempt", async || site.json("job 1")["unread"] == false).await;
+    assert!(site.run("job cancel 1 --dry-run").contains("would be withdrawn"));
+    let listed = super::printed(site.command("job list").env_remove("REDIS_URL"));
+    assert!(listed.contains("0 or 1"), "{listed}");
+
+    site.run("job move 1 --to new");
+    assert!(site.run("job 1").contains("in_flight (moving to new)"));
+    assert_eq!(site.json("job 1")["moving_to"], "new");
+    for flag in ["--dry-run", "--yes"] {
+        let error = site.error(&format!("queue delete default {flag}"), 1);
+        assert!(error.contains("1 job in flight and moving to another queue"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_setting_for_a_misspelt_queue_gets_a_hint_and_a_deleted_queue_leaves_no_counts() {
+    let site = Site::new();
+    site.run("queue set mail");
+    assert_eq!(notes(&site, "queue set mail --lease 5s"), "");
+    for words in ["queue set mial --lease 5s", "queue limit mial --concurrency 1"] {
+        assert!(notes(&site, words).contains("did you mean mail?"), "{words}");
+        site.sql("INSERT INTO forebay.minute_completions VALUES ('mial', now(), 1)").await;
+        site.run("queue delete mial --yes");
+        assert!(site.sql("SELECT FROM forebay.minute_completions").await.is_empty());
     }
 }

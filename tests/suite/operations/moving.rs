@@ -158,3 +158,33 @@ async fn jobs_that_are_moved_back_and_forth_under_workers_each_run_once() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_dead_job_that_the_new_queue_would_delete_at_once_is_refused() {
+    let rig = Rig::without_redis().await;
+    let _enqueuer = rig.enqueuer();
+    let expired = "expires_at => now() - interval '1 hour'";
+    let (old, recent) = (rig.enqueue(expired).await, rig.enqueue(expired).await);
+    until(&rig, "count(*) = 2 FROM forebay.dead_jobs").await;
+    rig.execute(&format!(
+        "SELECT forebay.set_queue('new', keep_dead => '1 day');
+         UPDATE forebay.dead_jobs SET died_at = now() - interval '2 days' WHERE id = {old}"
+    ))
+    .await;
+    let outcome = move_one(&rig, old, "new").await;
+    assert!(outcome.to_string().ends_with("retry or delete it first"), "{outcome}");
+    assert_eq!(move_one(&rig, recent, "new").await, MoveOutcome::Moved);
+    assert_eq!(rig.value::<i64>("SELECT count(*) FROM forebay.jobs WHERE queue = 'new'").await, 1);
+}
+
+#[tokio::test]
+async fn a_job_with_an_order_key_stays_where_a_dead_job_would_hold_it_up() {
+    let rig = Rig::new().await;
+    rig.execute("SELECT forebay.set_queue('default', dead_blocks_key => true)").await;
+    let (keyed, plain) = (rig.enqueue("order_key => 'k'").await, rig.enqueue("").await);
+    let outcome = move_one(&rig, keyed, "new").await;
+    assert!(outcome.to_string().contains("queue set new --dead-blocks-key true"), "{outcome}");
+    assert_eq!(move_one(&rig, plain, "new").await, MoveOutcome::Moved);
+    rig.execute("SELECT forebay.set_queue('new', dead_blocks_key => true)").await;
+    assert_eq!(move_one(&rig, keyed, "new").await, MoveOutcome::Moved);
+}

@@ -3,6 +3,7 @@
 use forebay::Client;
 use sqlx::PgConnection;
 
+use crate::output;
 use crate::text::nearest;
 
 pub(super) fn unknown(queue: &str) -> String {
@@ -25,4 +26,12 @@ pub(super) async fn hint_if_unknown(
         )),
         None => Some(unknown(queue)),
     })
+}
+
+/// Says so if a command has just made the queue. That is allowed ahead of the first job, but after a
+/// typing mistake the real queue is unchanged.
+pub(super) fn note_if_new(queue: &str, hint: Option<String>) {
+    if let Some(hint) = hint {
+        output::note(&format!("Until now, {hint}. `forebay queue delete {queue}` removes it."));
+    }
 }

@@ -23,6 +23,7 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
     let prompt = Consent::prompt(Some(args.consent), !args.dry_run, "remove it with every job")?;
     let (backend, schema) = (settings.backend()?, settings.client()?.schema().to_owned());
     if args.dry_run || prompt.is_some() {
+        backend.check_uninstall().await?;
         let status = with_postgres(settings, async |client, db| client.status(db).await).await?;
         let queues = status.queues();
         let counts = queues
@@ -40,7 +41,15 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
         };
         prompt.confirm(&format!("Remove {subject}, for good?"), "removed")?;
     }
-    backend.uninstall().await?;
-    let text = format!("Removed Forebay from schema {schema}.");
-    args.format.print(json!({ "uninstalled": schema }), |_| text)
+    let keys = backend.uninstall_counting_keys().await?;
+    let from_redis = keys.map(|keys| format!(", and {} from Redis", output::count(keys, "key")));
+    let text = format!("Removed Forebay from schema {schema}{}.", from_redis.unwrap_or_default());
+    args.format.print(json!({ "uninstalled": schema, "redis_keys": keys }), |_| text)?;
+    if keys == Some(0) {
+        output::note(
+            "Warning: this Redis had none of the installation's keys. If its enqueuers used another \
+             Redis or database number, the keys are still there; delete them by hand.",
+        );
+    }
+    Ok(())
 }

@@ -170,7 +170,8 @@ async fn usage(State(app): App, uri: Uri, Query(Named { name }): Query<Named>) -
     ask(&app, uri, async move |client, db| {
         let usage = client.queue_usage(db, &name).await?;
         let usage = usage.ok_or_else(|| Refusal::not_found("there is no such queue"))?;
-        Ok(json!({ "jobs": usage.jobs, "dead": usage.dead, "feeder": usage.feeder }))
+        Ok(json!({ "jobs": usage.jobs, "dead": usage.dead, "leaving": usage.leaving,
+                   "history": usage.history, "feeder": usage.feeder }))
     })
     .await
 }

@@ -43,7 +43,11 @@ impl From<(i64, RunOutcome)> for Outcome {
     fn from((id, answer): (i64, RunOutcome)) -> Self {
         let is_due =
             matches!(answer, RunOutcome::Staged | RunOutcome::AlreadyDue | RunOutcome::InFlight);
-        Self { id, outcome: answer.name(), meaning: answer.to_string(), has_failed: !is_due }
+        let meaning = match answer {
+            RunOutcome::Dead => format!("it has failed for good; use `forebay dead retry {id}`"),
+            _ => answer.to_string(),
+        };
+        Self { id, outcome: answer.name(), meaning, has_failed: !is_due }
     }
 }
 
@@ -68,6 +72,11 @@ pub(super) async fn run(
     let mut outcomes = apply(client, &mut tx, &ids, change).await?;
     if dry_run {
         tx.rollback().await?;
+        let is_cancel = *change == JobChange::Cancel;
+        for it in outcomes.values_mut().filter(|it| is_cancel && it.outcome == REQUESTED) {
+            it.meaning =
+                "it is in flight, so it would be withdrawn, or its worker told to stop".into();
+        }
     } else {
         tx.commit().await?;
         await_answers(client, db, change, &mut outcomes).await?;

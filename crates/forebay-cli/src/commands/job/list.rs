@@ -38,12 +38,17 @@ fn table(page: JobPage<JobPreview>) -> String {
     }
     let short = |text: Option<String>| output::shorten(&text.unwrap_or_default(), CELL_CHARS);
     output::table(page.jobs.into_iter().map(|job| {
+        // An attempt counts once a worker has read the job, which may be unknown without Redis.
+        let attempts = match job.unread {
+            None if job.state == "in_flight" => format!("{} or {}", job.attempt - 1, job.attempt),
+            _ => job.attempt.to_string(),
+        };
         [
             Cell::number("ID", job.id),
             Cell::text("STATE", job.state),
             Cell::text("QUEUE", job.queue),
             Cell::text("KIND", job.kind),
-            Cell::number("ATTEMPTS", job.attempt),
+            Cell::number("ATTEMPTS", attempts),
             Cell::text("ENQUEUED", job.enqueued_at.unwrap_or_default()),
             Cell::text("ENDED", job.ended_at.unwrap_or_default()),
             Cell::text("PAYLOAD", short(job.payload_preview)),

@@ -64,6 +64,7 @@ fn text(job: JobDetail) -> String {
 
 fn state(job: &JobDetail) -> String {
     let detail = match job {
+        JobDetail { moving_to: Some(queue), .. } => &format!(" (moving to {queue})"),
         JobDetail { cancel_requested: true, .. } => " (being cancelled)",
         JobDetail { handed_off: true, .. } => " (handed off to a list)",
         JobDetail { died_at: Some(_), .. } if job.state != "dead" => " (dead, and then deleted)",

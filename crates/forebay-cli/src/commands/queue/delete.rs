@@ -41,10 +41,21 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
         if let Some(feeder) = usage.feeder {
             bail!(feeder);
         }
+        if usage.leaving > 0 {
+            bail!(
+                "queue {queue} still has {} in flight and moving to another queue; wait for those \
+                 attempts to end, or for an enqueuer to take them back",
+                output::count(usage.leaving, "job")
+            );
+        }
         let jobs = output::count(usage.jobs, "job");
-        let subject = format!("queue {queue} and its {jobs} ({} dead)", usage.dead);
+        let history = match usage.history {
+            0 => String::new(),
+            ended => format!(", with its history of {}", output::count(ended, "ended job")),
+        };
+        let subject = format!("queue {queue} and its {jobs} ({} dead){history}", usage.dead);
         if args.dry_run {
-            let data = json!({ "queue": queue, "jobs": usage.jobs, "dead": usage.dead });
+            let data = json!({ "queue": queue, "jobs": usage.jobs, "dead": usage.dead, "history": usage.history });
             return args.format.print(data, |_| format!("Would delete {subject}."));
         }
         if let Some(prompt) = prompt {
@@ -56,7 +67,7 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
         result
             .map_err(|error| anyhow::anyhow!("cancelled {jobs}, but the queue stays: {error:#}"))?;
         let data = json!({ "deleted": queue, "jobs": tally.done });
-        args.format.print(data, |_| format!("Deleted queue {queue} and its {jobs}."))
+        args.format.print(data, |_| format!("Deleted queue {queue} and its {jobs}{history}."))
     })
     .await?;
     if !args.dry_run

@@ -7,6 +7,7 @@ use forebay::{Limits, QueueChange, Scope};
 use sqlx::Connection;
 
 use super::rule::{self, Rate, Rule};
+use crate::commands::queue_names::{hint_if_unknown, note_if_new};
 use crate::commands::with_postgres;
 use crate::exit::usage;
 use crate::flags::IfGiven;
@@ -64,7 +65,8 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
         None if args.each_tenant => Scope::EachTenant,
         None => Scope::Queue,
     };
-    let stored = with_postgres(settings, async |client, db| {
+    let (stored, hint) = with_postgres(settings, async |client, db| {
+        let hint = hint_if_unknown(client, db, queue).await?;
         let mut tx = db.begin().await?;
         // This locks the queue's settings, so that two changes at once both hold.
         client.set_queue(&mut tx, queue, QueueChange::new()).await?;
@@ -76,8 +78,10 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
             .if_given(rule.rate, |limits, rate| limits.rate(rate.attempts, rate.per));
         client.set_limits(&mut tx, queue, scope, limits).await?;
         tx.commit().await?;
-        Ok(rule)
+        Ok((rule, hint))
     })
     .await?;
-    args.format.print(stored, |stored| rule::table([stored]))
+    args.format.print(stored, |stored| rule::table([stored]))?;
+    note_if_new(queue, hint);
+    Ok(())
 }

@@ -27,7 +27,7 @@ pub(crate) enum Command {
     Resume(pause::Args),
     /// Rebuild streams from Postgres now; the leader does so itself whenever it must
     Resend(resend::Args),
-    /// Delete a queue for good, with its jobs, settings, Redis keys and metrics
+    /// Delete a queue for good, with its jobs, history, settings, Redis keys and metrics
     Delete(delete::Args),
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use forebay::Scope;
 
 use super::rule::Rule;
-use crate::commands::queue_names::hint_if_unknown;
+use crate::commands::queue_names::{hint_if_unknown, note_if_new};
 use crate::commands::with_postgres;
 use crate::output::{self, Format};
 use crate::settings::Settings;
@@ -58,10 +58,7 @@ pub(super) async fn pause(Pause { args, span }: Pause, settings: &Settings) -> R
     let span = span.map(|span| format!(" for {}", crate::duration::text(span))).unwrap_or_default();
     args.format
         .print(Rule::of(scope, &rules), |_| format!("{} is paused{span}.", args.subject()))?;
-    // Pausing ahead of the first job is allowed, but a typing mistake leaves the real queue running.
-    if let Some(hint) = hint {
-        output::note(&format!("Until now, {hint}. `forebay queue delete {queue}` removes it."));
-    }
+    note_if_new(queue, hint);
     Ok(())
 }
 

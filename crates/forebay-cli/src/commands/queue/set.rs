@@ -6,7 +6,10 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use forebay::{Delivery, QueueChange, QueueSettings};
 use serde::Serialize;
+use serde_json::json;
 
+use crate::commands::bulk::Consent;
+use crate::commands::queue_names::{hint_if_unknown, note_if_new};
 use crate::commands::with_postgres;
 use crate::flags::IfGiven;
 use crate::output::{self, Cell, Format};
@@ -40,6 +43,11 @@ pub(crate) struct Args {
     /// How long to keep dead jobs, those that are dead already too: 1s to 3650d, or forever, as at first
     #[arg(long, value_name = "DURATION|forever", value_parser = |text: &str| Kept::parse(text, "forever"))]
     keep_dead: Option<Kept>,
+    /// Change nothing, and count the dead jobs and the history that would go
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     format: Format,
 }
@@ -114,8 +122,28 @@ pub(super) async fn run(args: Args, settings: &Settings) -> Result<()> {
         .if_given(args.keep_history.map(|kept| kept.0), QueueChange::keep_history)
         .if_given(args.keep_dead.map(|kept| kept.0), QueueChange::keep_dead);
     let queue = args.queue.as_str();
+    let (hint, (history, dead)) = with_postgres(settings, async |client, db| {
+        let hint = hint_if_unknown(client, db, queue).await?;
+        Ok((hint, client.retention_loss(db, queue, &change).await?))
+    })
+    .await?;
+    let loss = format!(
+        "{} and {} of history",
+        output::count(dead, "dead job"),
+        output::count(history, "record")
+    );
+    if args.dry_run {
+        let data = json!({ "queue": queue, "dead": dead, "history": history });
+        return args.format.print(data, |_| format!("Would delete {loss}."));
+    }
+    let action = format!("delete {loss}");
+    if let Some(prompt) = Consent::prompt(Some(args.consent), history + dead > 0, &action)? {
+        prompt.confirm(&format!("Delete {loss} for good?"), "changed")?;
+    }
     let stored =
         with_postgres(settings, async |client, db| client.set_queue(db, queue, change).await)
             .await?;
-    args.format.print(Stored::new(queue, stored), Stored::table)
+    args.format.print(Stored::new(queue, stored), Stored::table)?;
+    note_if_new(queue, hint);
+    Ok(())
 }

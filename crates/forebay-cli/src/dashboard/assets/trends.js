@@ -84,7 +84,7 @@ function backlogNow(queues) {
   const oldest = Math.max(0, ...queues.map((queue) => queue.oldest_age_seconds ?? 0));
   return {
     figure,
-    remark: `ready to run${oldest >= 1 ? `, the oldest for ${duration(oldest)}` : ""}`,
+    remark: `waiting${oldest >= 1 ? `, the oldest for ${duration(oldest)}` : ""}`,
   };
 }
 

@@ -131,6 +131,7 @@ export interface JobDetail extends Job {
   waiting: string | null;
   holder: Worker | null;
   holder_error: string | null;
+  moving_to: string | null;
   private: boolean;
   priority: number;
   order_key: string | null;

@@ -181,6 +181,26 @@ impl Client {
         Ok(settings.ok_or(sqlx::Error::RowNotFound)?)
     }
 
+    /// Counts what this change would have the leader delete at once: first the ended jobs in the
+    /// queue's history, and then its dead jobs. It changes nothing.
+    pub async fn retention_loss(
+        &self,
+        connection: &mut PgConnection,
+        queue: &str,
+        change: &QueueChange,
+    ) -> Result<(u64, u64)> {
+        limits::check_queue(queue)?;
+        let times = [change.keep_history, change.keep_dead].map(|it| it.map(retention_seconds));
+        if times == [None, None] && change.dead_blocks_key != Some(false) {
+            return Ok((0, 0));
+        }
+        let count = sqlx::query_as(self.schema.sql(include_str!("retention_loss.sql")));
+        let count = count.bind(queue).bind(times[0]).bind(times[1]).bind(change.dead_blocks_key);
+        let (history, dead): (i64, i64) =
+            count.persistent(false).fetch_optional(connection).await?.unwrap_or_default();
+        Ok((history.unsigned_abs(), dead.unsigned_abs()))
+    }
+
     /// A queue's settings, or `None` if it has had neither a job nor a setting.
     pub async fn queue_settings(
         &self,

@@ -73,7 +73,7 @@ pub enum MoveOutcome {
     Requested,
     /// It was in that queue already.
     Unchanged,
-    /// The new queue is handed off, and cannot take the job for this reason.
+    /// The new queue cannot take the job, would delete it, or would not keep its order. This says why.
     Refused(String),
     /// It has already ended, or never was.
     NotFound,

@@ -14,6 +14,10 @@ pub struct QueueUsage {
     pub jobs: u64,
     /// How many of those are dead.
     pub dead: u64,
+    /// How many of those have been moved to another queue, but are still in flight in this one.
+    pub leaving: u64,
+    /// How many ended jobs its history has. They go with the queue.
+    pub history: u64,
     /// Names a schedule or a subscription that feeds it, and says what to do about that.
     pub feeder: Option<String>,
 }
@@ -45,13 +49,15 @@ impl Client {
     ) -> Result<Option<QueueUsage>> {
         limits::check_queue(queue)?;
         let read = sqlx::query_as(self.schema.sql(include_str!("sql/queue_usage.sql")));
-        let (is_known, jobs, dead, feeder): (bool, i64, i64, _) =
+        let (is_known, jobs, dead, leaving, history, feeder): (bool, i64, i64, i64, i64, _) =
             read.bind(queue).persistent(false).fetch_one(connection).await?;
-        let usage = QueueUsage { jobs: jobs.unsigned_abs(), dead: dead.unsigned_abs(), feeder };
+        let [jobs, dead, leaving, history] =
+            [jobs + leaving, dead, leaving, history].map(i64::unsigned_abs);
+        let usage = QueueUsage { jobs, dead, leaving, history, feeder };
         Ok((is_known || jobs > 0).then_some(usage))
     }
 
-    /// Deletes a queue, with its settings, its keys in Redis and its metrics. A later job or setting
+    /// Deletes a queue, with its settings, its history, its keys in Redis and its metrics. A later job or setting
     /// makes a new queue of that name.
     ///
     /// It fails while the queue has jobs, dead ones included, or a schedule or a subscription feeds

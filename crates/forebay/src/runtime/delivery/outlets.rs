@@ -88,7 +88,7 @@ impl Outlets {
         let redis =
             self.redis.clone().filter(|_| epoch > 0 && route.delivery != Delivery::Stream)?;
         let stream = Stream::new(&self.servers, queue);
-        Some(async move { retire(&redis, &stream, epoch, feeder.as_ref()).await }.boxed())
+        Some(async move { retire(&redis, &stream, epoch, feeder.as_ref()).await.map(drop) }.boxed())
     }
 
     /// The speed of the link that batches leave by, if they need one.

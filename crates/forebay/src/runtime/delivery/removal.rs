@@ -25,11 +25,12 @@ pub(crate) struct KeyRemover {
     identity: Identity,
     /// By prefix: whether another database has the claim to it.
     is_foreign: HashMap<String, bool>,
+    removed: i64,
 }
 
 impl KeyRemover {
     pub(crate) fn new(servers: &Servers, redis: Redis, identity: Identity) -> Self {
-        Self { servers: servers.clone(), redis, identity, is_foreign: HashMap::new() }
+        Self { servers: servers.clone(), redis, identity, is_foreign: HashMap::new(), removed: 0 }
     }
 
     /// Removes the keys of the queue in this row, which has its `queue`, `epoch`, `list_key` and `prefix`.
@@ -41,25 +42,27 @@ impl KeyRemover {
         servers.prefix = row.try_get::<Option<_>, _>("prefix")?.unwrap_or(servers.prefix);
         let is_foreign = self.is_foreign(&servers.prefix).await?;
         let feeder = is_foreign.then_some(&self.identity);
-        retire(&self.redis, &Stream::new(&servers, queue), next_epoch, feeder).await?;
+        self.removed +=
+            retire(&self.redis, &Stream::new(&servers, queue), next_epoch, feeder).await?;
         // A list's watermark does not say whose it is.
         if !is_foreign {
             let chosen = (Delivery::List, row.try_get("list_key")?);
             for (delivery, key) in [chosen, (Delivery::List, None), (Delivery::Sidekiq, None)] {
                 let list = List::new(&servers.prefix, queue, delivery, key);
-                list.delete_watermark(&self.redis, next_epoch).await?;
+                self.removed += list.delete_watermark(&self.redis, next_epoch).await?;
             }
         }
         Ok(())
     }
 
-    /// Gives up the claim to every prefix that it has met, and to its own.
-    pub(crate) async fn remove_claims(mut self) -> Result<()> {
+    /// Gives up the claim to every prefix that it has met, and to its own. Returns how many keys it
+    /// has removed in all.
+    pub(crate) async fn remove_claims(mut self) -> Result<u64> {
         self.is_foreign(&self.servers.prefix.clone()).await?;
         for (prefix, _) in self.is_foreign.iter().filter(|(_, is_foreign)| !**is_foreign) {
-            ClaimKey::new(prefix).delete(&self.redis).await?;
+            self.removed += ClaimKey::new(prefix).delete(&self.redis).await?;
         }
-        Ok(())
+        Ok(self.removed.unsigned_abs())
     }
 
     async fn is_foreign(&mut self, prefix: &str) -> Result<bool> {

@@ -33,6 +33,8 @@ pub struct JobDetail {
     pub unread: Option<bool>,
     /// Whether it is in flight, and someone has cancelled it.
     pub cancel_requested: bool,
+    /// The queue that it has been moved to, while it is still in flight in its own.
+    pub moving_to: Option<String>,
     /// Whether it completed by being handed off to a list, after which nothing is known of it.
     pub handed_off: bool,
     /// The job's queue.

@@ -10,6 +10,7 @@ use crate::postgres::schema::PROGRAM_VERSION;
 use crate::runtime::backend::{Backend, Store};
 use crate::runtime::delivery::outlets::needs_redis;
 use crate::runtime::delivery::removal::{KeyRemover, remove_deleted_queues};
+use crate::runtime::delivery::stream::ClaimKey;
 use crate::runtime::postgres::identity::Identity;
 use crate::runtime::postgres::session::LOCK_TIMEOUT;
 
@@ -26,6 +27,21 @@ impl Backend {
     /// It fails, and removes nothing, while an enqueuer leads, or if something of the application's,
     /// such as a view, depends on Forebay's objects.
     pub async fn uninstall(&self) -> Result<()> {
+        self.uninstall_counting_keys().await.map(drop)
+    }
+
+    /// Like [`uninstall`](Self::uninstall), and returns how many keys it has removed from Redis, or
+    /// `None` if the backend has no Redis. Zero may mean that the keys are in another Redis database.
+    pub async fn uninstall_counting_keys(&self) -> Result<Option<u64>> {
+        self.remove_installation(false).await
+    }
+
+    /// Fails where [`uninstall`](Self::uninstall) would refuse, and removes nothing.
+    pub async fn check_uninstall(&self) -> Result<()> {
+        self.remove_installation(true).await.map(drop)
+    }
+
+    async fn remove_installation(&self, is_dry_run: bool) -> Result<Option<u64>> {
         let Store::Servers(servers) = &self.0 else {
             return Err(Error::invalid("memory has no installation to remove"));
         };
@@ -45,20 +61,35 @@ impl Backend {
         let identify = "SELECT forebay.origin() AS origin, \
                         extract(epoch FROM pg_postmaster_start_time())::text AS boot";
         let identity = sqlx::query(client.schema.sql(identify)).fetch_one(&mut *tx).await?;
-        drop_objects(client, &mut tx, version).await?;
+        let commands = drop_commands(client, &mut tx, version).await?;
+        let redis = servers.redis();
+        if redis.is_none()
+            && queues.iter().any(|queue| queue.try_get("delivery").is_ok_and(needs_redis))
+        {
+            let cause = "some queues have keys in Redis, so nothing was removed";
+            return Err(Error::new(ErrorKind::Setup, cause).with_remedy("give the Redis URL too"));
+        }
+        if is_dry_run {
+            tx.rollback().await?;
+            if let Some(redis) = &redis {
+                // This fails if Redis cannot be reached.
+                ClaimKey::new(&servers.prefix).read(redis).await?;
+            }
+            return Ok(None);
+        }
+        sqlx::raw_sql(AssertSqlSafe(commands)).execute(&mut *tx).await?;
 
         // Only Postgres knows the keys, so it commits last. A leader would rebuild what is gone by then.
-        if let Some(redis) = servers.redis() {
+        let mut keys = None;
+        if let Some(redis) = redis {
             let mut remover = KeyRemover::new(servers, redis, Identity::from_row(&identity)?);
             for queue in &queues {
                 remover.remove_queue(queue).await?;
             }
-            remover.remove_claims().await?;
-        } else if queues.iter().any(|queue| queue.try_get("delivery").is_ok_and(needs_redis)) {
-            let cause = "some queues have keys in Redis, so nothing was removed";
-            return Err(Error::new(ErrorKind::Setup, cause).with_remedy("give the Redis URL too"));
+            keys = Some(remover.remove_claims().await?);
         }
-        Ok(tx.commit().await?)
+        tx.commit().await?;
+        Ok(keys)
     }
 
     /// Removes from Redis the keys of the queues that have been [deleted](Client::delete_queue). A
@@ -96,9 +127,9 @@ fn unknown_version(client: &Client, version: usize) -> Error {
     )
 }
 
-/// Drops what the migrations up to `version` have created. An application may keep its own objects in
-/// the same schema, so these are chosen by name.
-async fn drop_objects(client: &Client, tx: &mut PgConnection, version: usize) -> Result<()> {
+/// The SQL that drops what the migrations up to `version` have created. An application may keep its own
+/// objects in the same schema, so these are chosen by name.
+async fn drop_commands(client: &Client, tx: &mut PgConnection, version: usize) -> Result<String> {
     let (all, missing) = (client.migration_sql(0), client.migration_sql(version));
     let applied = all.strip_suffix(&missing).unwrap_or(&all);
     let find = sqlx::query_as(client.schema.sql(include_str!("objects.sql")));
@@ -109,8 +140,7 @@ async fn drop_objects(client: &Client, tx: &mut PgConnection, version: usize) ->
         return Err(Error::new(ErrorKind::Setup, cause).with_remedy("drop or change them first"));
     }
     let drop_schema = include_str!("drop_schema.sql").replace(":name", client.schema());
-    sqlx::raw_sql(AssertSqlSafe(commands + &drop_schema)).execute(tx).await?;
-    Ok(())
+    Ok(commands + &drop_schema)
 }
 
 /// The objects that this SQL creates, each as its sort and its name, such as `VIEW jobs`.

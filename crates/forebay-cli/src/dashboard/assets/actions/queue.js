@@ -128,13 +128,18 @@ export function setRetention(queue, settings) {
  * @param {string} name
  */
 export async function deleteQueue(name) {
-  /** @type {{ jobs: number, dead: number, feeder: string | null } | null} */
+  /** @type {{ jobs: number, dead: number, leaving: number, history: number, feeder: string | null } | null} */
   const usage = await prepare("queue/usage", { name });
   if (!usage) return;
   if (usage.feeder) return tell(`Queue ${name} is in use. ${sentence(usage.feeder)}`);
+  if (usage.leaving > 0)
+    return tell(
+      `Queue ${name} still has ${count(usage.leaving, "job")} in flight and moving to another queue.`,
+    );
   if (usage.jobs > 0) return showJobs(name, usage);
-  const effect =
-    "It has no jobs. Its settings, limits, counts and keys in Redis are removed. This cannot be undone.";
+  const history =
+    usage.history > 0 ? `, and so is its history of ${count(usage.history, "ended job")}` : "";
+  const effect = `It has no jobs. Its settings, limits, counts and keys in Redis are removed${history}. This cannot be undone.`;
   await askAndAct(
     { title: `Delete queue ${name}?`, effect, verb: "Delete", destroys: true },
     async () => {

@@ -60,6 +60,12 @@ export async function job({ id = "" }, { read_only, leader, queues }) {
   });
   return [
     heading(`Job ${job.id}`, stateBadge(job), tools(!read_only && actions(answer, queues))),
+    job.moving_to !== null &&
+      notice(
+        "warning",
+        `It is moving to ${job.moving_to}.`,
+        "It goes there once an enqueuer has taken it back, or its attempt has failed.",
+      ),
     job.cancel_requested &&
       notice(
         "warning",

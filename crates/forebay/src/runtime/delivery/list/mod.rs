@@ -112,8 +112,9 @@ impl List {
     }
 
     /// Deletes its watermark, unless that is of this epoch or a later one. The list stays.
-    pub(crate) async fn delete_watermark(&self, redis: &Redis, epoch: i64) -> Result<()> {
-        redis.run(&FORGET, &self.keys[1..], vec![number(epoch)]).await.map(drop)
+    /// Returns how many keys went.
+    pub(crate) async fn delete_watermark(&self, redis: &Redis, epoch: i64) -> Result<i64> {
+        redis.run(&FORGET, &self.keys[1..], vec![number(epoch)]).await?.integer()
     }
 
     pub(crate) async fn len(&self, redis: &Redis) -> Result<u64> {

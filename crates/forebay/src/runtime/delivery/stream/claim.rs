@@ -35,7 +35,8 @@ impl ClaimKey {
         Ok(redis.call(&self.0, "HGET", vec![self.0.clone(), "claim".into()]).await?.text().ok())
     }
 
-    pub(crate) async fn delete(&self, redis: &Redis) -> Result<()> {
-        redis.call(&self.0, "UNLINK", vec![self.0.clone()]).await.map(drop)
+    /// Returns how many keys went.
+    pub(crate) async fn delete(&self, redis: &Redis) -> Result<i64> {
+        redis.call(&self.0, "UNLINK", vec![self.0.clone()]).await?.integer()
     }
 }

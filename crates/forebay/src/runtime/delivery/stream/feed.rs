@@ -117,14 +117,15 @@ impl Feed {
 }
 
 /// Removes a stream, unless it is of this epoch or a later one, or is not that of the `feeder` given.
+/// Returns how many keys went.
 pub(crate) async fn retire(
     redis: &Redis,
     stream: &Stream,
     epoch: i64,
     feeder: Option<&Identity>,
-) -> Result<()> {
+) -> Result<i64> {
     let args = [number(epoch)].into_iter().chain(feeder.into_iter().flat_map(arguments));
-    redis.run(&RETIRE, &stream.keys, args.collect()).await.map(drop)
+    redis.run(&RETIRE, &stream.keys, args.collect()).await?.integer()
 }
 
 fn arguments(feeder: &Identity) -> [Bytes; 2] {

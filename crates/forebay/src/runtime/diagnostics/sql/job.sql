@@ -5,6 +5,7 @@ SELECT job.id, job.state, forebay.why_waiting($1) AS waiting, job.queue,
        coalesce((SELECT workflow FROM forebay.workflow_members WHERE id = $1), (past.options -> 'workflow')::bigint) AS workflow,
        CASE WHEN job.state = 'in_flight' THEN (SELECT bool_or(cancelled) FROM forebay.in_flight_jobs WHERE id = $1 AND options IS NOT NULL)
        END IS TRUE AS cancel_requested, past.handed_off IS TRUE AS handed_off,
+       (SELECT move_to FROM forebay.in_flight_jobs WHERE id = $1 AND move_to IS NOT NULL AND NOT cancelled LIMIT 1) AS moving_to,
        coalesce(past.options, (SELECT options FROM forebay.job_rows WHERE id = $1 AND options IS NOT NULL LIMIT 1), '{}') ? 'private' AS private,
        forebay.time_text(job.enqueued_at) AS enqueued_at, forebay.time_text(job.run_at) AS run_at,
        forebay.time_text(job.expires_at) AS expires_at, forebay.time_text(tracked.started_at) AS started_at,
