@@ -10,6 +10,8 @@ VENV := examples/python/.venv
 NODE_MODULES := examples/node/node_modules
 BROWSER_MODULES := tests/browser/node_modules
 RELEASE := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/forebay
+# The peers' drivers are slow to lint and seldom change, so that is skipped while they are as in this commit.
+PEERS_LINTED := 6cfb1dd
 PAGE := crates/forebay-cli/src/dashboard/assets
 RUFF_SCRIPTS := --config examples/python/ruff.toml --target-version py311 scripts tests/suite/scenarios
 
@@ -72,7 +74,8 @@ lint-rust:
 	cargo clippy -p forebay --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps -p forebay
 	cargo fmt --check --all --manifest-path bench/peers/Cargo.toml
-	cargo clippy --manifest-path bench/peers/Cargo.toml -- -D warnings
+	git diff --quiet $(PEERS_LINTED) -- 'bench/peers/*.rs' 'bench/peers/*Cargo.*' 2>/dev/null || \
+		cargo clippy --manifest-path bench/peers/Cargo.toml -- -D warnings
 
 lint-others: lint-tools
 	scripts/check-migrations.sh

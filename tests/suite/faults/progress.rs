@@ -57,8 +57,12 @@ async fn a_chore_that_fails_is_named_while_jobs_flow() {
         let rig = Rig::new().await;
         rig.execute("SELECT forebay.set_schedule('often', '* * * * *', 'test')").await;
         forbid(&rig, change).await;
-        rig.enqueue("run_at => now() + '1 s', queue => 'later'").await;
+        rig.enqueue("delay => '1 hour', queue => 'later'").await;
         let (_enqueuer, health) = rig.enqueuer();
+        // A job that is due before the enqueuer has started would never be scheduled.
+        let is_scheduled = "SELECT EXISTS (SELECT FROM forebay.scheduled_jobs)";
+        eventually("the job to be scheduled", async || rig.value::<bool>(is_scheduled).await).await;
+        rig.skip_waits().await;
         let words = format!("{work} fails: Postgres: the auditor objects");
         until_unready(&health, &words).await;
         assert_jobs_flow(&rig).await;

@@ -222,6 +222,11 @@ fn ten_thousand_kinds_tenants_and_errors_make_no_more_series_than_a_hundred() {
              SELECT 'kind.' || n, 'tenant ' || n, to_jsonb(n) FROM generate_series({first}, {last}) AS n"
         ))
         .await;
+        // Each step has its own deadline, since so many failures are slow beside other tests.
+        for dead in (first..last).step_by(500) {
+            let enough = format!("SELECT count(*) >= {dead} FROM forebay.dead_jobs");
+            eventually("more to be dead", async || rig.value::<bool>(&enough).await).await;
+        }
         let counted = format!("forebay_jobs{{queue=\"default\",state=\"dead\"}} {last}\n");
         let has_counted =
             async || Some(recorder.handle().render()).filter(|it| it.contains(&counted));
