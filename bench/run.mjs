@@ -26,7 +26,7 @@ const LANGUAGES = {
     Forebay: { driver: 'python.mjs', burn: 'library=forebay concurrency=256 jobs=150000' },
     'Forebay, async handlers': { driver: 'python.mjs', burn: 'library=forebay handler=async concurrency=256 jobs=150000' },
     Celery: { driver: 'python.mjs', onRedis: true, burn: 'library=celery pool=solo prefetch=0 jobs=10000' },
-    Dramatiq: { driver: 'python.mjs', onRedis: true, burn: 'library=dramatiq concurrency=1 prefetch=1000 jobs=25000' },
+    Dramatiq: { driver: 'python.mjs', onRedis: true, burn: 'library=dramatiq concurrency=8 prefetch=1000 jobs=25000' },
     procrastinate: { driver: 'python.mjs', burn: 'library=procrastinate concurrency=8 pool=8 jobs=3000' },
   },
 };
