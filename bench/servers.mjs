@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
 import pg from 'pg';
+import { relay } from './relay.mjs';
 
 export const FOREBAY = process.env.FOREBAY_BIN || join(process.env.CARGO_TARGET_DIR ?? 'target', 'release/forebay');
 
@@ -52,6 +53,14 @@ export async function startServers() {
     // The URL holds a password, and any user can read a process's arguments.
     forPeer: (url) => ({ json: json({ ...env, PEER_URL: url, FOREBAY_BIN: FOREBAY, FOREBAY_LOG_LEVEL: 'error' }) }),
     withoutRedis: { json: json({ ...env, FOREBAY_REDIS_URL: '', REDIS_URL: '', FOREBAY_DELIVERY: 'postgres' }) },
+    // Runs a program with each server so many milliseconds away, there and back.
+    away: (postgresMs, redisMs) => ({
+      async json(...command) {
+        const relays = [await relay(postgres, postgresMs), await relay(redis, redisMs)];
+        const run = json({ ...env, FOREBAY_DATABASE_URL: relays[0].url, FOREBAY_REDIS_URL: relays[1].url });
+        return run(...command).finally(() => relays.map(({ close }) => close()));
+      },
+    }),
     stop: () => stop().then(() => rmSync(dir, { recursive: true })),
   };
 }
