@@ -7,6 +7,7 @@ use forebay::QueueChange;
 use serde::Serialize;
 
 use super::child::{Memory, Pair};
+use super::features::Features;
 use super::load::{Load, MOST_JOBS, queue_names};
 use super::role::WorkerSpec;
 use super::scratch::Scratch;
@@ -30,6 +31,17 @@ pub(crate) struct Args {
     /// Give the queues a history; with a short time, it is pruned during the drain too
     #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     keep_history: Option<Duration>,
+    /// Each handler waits this long
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u64).range(..=10_000))]
+    handler_ms: u64,
+    /// Each handler of a tracked job returns an output
+    #[arg(long, requires = "tracking")]
+    output: bool,
+    /// Each handler of a tracked job reports its progress once
+    #[arg(long, requires = "tracking")]
+    progress: bool,
+    #[command(flatten)]
+    features: Features,
     #[command(flatten)]
     waiting: Waiting,
 }
@@ -44,9 +56,11 @@ pub(super) struct Report {
     memory: Memory,
 }
 
-pub(super) async fn run(args: Args, load: Load, scratch: &Scratch) -> Result<Report> {
+pub(super) async fn run(args: Args, mut load: Load, scratch: &Scratch) -> Result<Report> {
     let Args { jobs, fail_half, .. } = args;
     args.waiting.prepare(scratch, load).await?;
+    args.features.prepare(scratch).await?;
+    load.features = args.features;
     for queue in queue_names(load.queues).filter(|_| args.keep_history.is_some()) {
         let change = QueueChange::new().keep_history(args.keep_history);
         scratch.client().set_queue(&mut *scratch.pool.acquire().await?, &queue, change).await?;
@@ -59,8 +73,14 @@ pub(super) async fn run(args: Args, load: Load, scratch: &Scratch) -> Result<Rep
     bar.set_message("draining");
 
     let (wal, start) = (scratch.wal_bytes().await?, Instant::now());
-    let concurrency = args.concurrency as usize;
-    let spec = WorkerSpec { concurrency, fail_half, ..WorkerSpec::new(jobs, load) };
+    let spec = WorkerSpec {
+        concurrency: args.concurrency as usize,
+        fail_half,
+        busy: Duration::from_millis(args.handler_ms),
+        sets_output: args.output,
+        reports_progress: args.progress,
+        ..WorkerSpec::new(jobs, load)
+    };
     let mut pair = Pair::start(scratch, spec)?;
     pair.until_done(jobs, &bar).await?;
     let time = scratch.until_settled().await? - start;

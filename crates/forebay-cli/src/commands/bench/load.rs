@@ -7,6 +7,7 @@ use anyhow::Result;
 use forebay::{Job, NewJob};
 use serde::{Deserialize, Serialize};
 
+use super::features::Features;
 use super::scratch::Scratch;
 use crate::flags::IfGiven;
 
@@ -56,11 +57,15 @@ pub(super) struct Load {
     /// Spread the jobs over this many tenants
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS))]
     tenants: Option<u64>,
+    /// Only `drain` has flags for these.
+    #[arg(skip)]
+    pub(super) features: Features,
 }
 
 impl Load {
     pub(super) fn job(self, i: u64, t: u64) -> NewJob {
-        NewJob::from(self.payload(i, t))
+        self.features
+            .apply(NewJob::from(self.payload(i, t)), i)
             .queue(self.queue(i))
             .if_given(self.order_keys, |job, keys| job.order_key(format!("key{}", i % keys)))
             .if_given(self.tenants, |job, tenants| job.tenant(format!("tenant{}", i % tenants)))

@@ -3,6 +3,7 @@
 mod child;
 mod drain;
 mod enqueue;
+mod features;
 mod latency;
 mod load;
 mod overtake;

@@ -30,6 +30,8 @@ pub(super) struct WorkerSpec {
     pub(super) fail_half: bool,
     /// How long each handler waits.
     pub(super) busy: Duration,
+    pub(super) sets_output: bool,
+    pub(super) reports_progress: bool,
     /// Time each job from the end of the one before.
     pub(super) times_steps: bool,
 }
@@ -97,6 +99,12 @@ async fn handle(job: Noop, cx: Context<Arc<Tally>>) -> Result<(), Failure> {
     }
     if !tally.spec.busy.is_zero() {
         tokio::time::sleep(tally.spec.busy).await;
+    }
+    if tally.spec.reports_progress {
+        cx.report_progress(job.i).await?;
+    }
+    if tally.spec.sets_output {
+        cx.set_output(job.i)?;
     }
     let bit = 1 << (job.i % 64);
     let is_first = tally.seen[job.i as usize / 64].fetch_or(bit, Relaxed) & bit == 0;
