@@ -9,6 +9,7 @@ mod hooks;
 mod kinds;
 mod policies;
 mod private;
+mod starting;
 mod tracking;
 mod unique;
 

@@ -17,6 +17,7 @@ fn add(first: u32, last: u32) -> String {
          INSERT INTO forebay.in_flight_jobs (seq, epoch, id, queue, kind, payload, run_at, max_attempts,
              priority, tenant, attempt, enqueued_at, payload_bytes)
          SELECT n, 1, n, 'q', 'test', '1', now(), 12, 0, '', 1, now(), 1 FROM generate_series({first}, {last}) AS n;
+         INSERT INTO forebay.records SELECT generate_series({first}, {last}), 'q', 'test', 12, 0, '';
          INSERT INTO forebay.staged_jobs (id, queue, kind, order_key, payload_bytes, laned, xid) OVERRIDING SYSTEM VALUE
          SELECT -n, 'q', 'test', n, 1, false, n FROM generate_series({first}, {last}) AS n"
     )
@@ -34,13 +35,13 @@ fn workers_calls(seq: u32) -> String {
 
 const ROWS_READ: &str = "
     SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
-    WHERE relname ~ '^(leases|in_flight_jobs|staged_jobs)' AND relnamespace = (
+    WHERE relname ~ '^(leases|in_flight_jobs|staged_jobs|records)' AND relnamespace = (
         SELECT relnamespace FROM pg_class WHERE oid = 'forebay.leases'::regclass)";
 
 /// The most rows that these calls read in a large table, by plans that were made for a small one.
 async fn most_rows_read(set_up: &str, calls: impl Fn(u32) -> String) -> i64 {
     let (rig, mut most) = (Rig::new().await, 0);
-    let tables = "forebay.leases, forebay.in_flight_jobs, forebay.staged_jobs";
+    let tables = "forebay.leases, forebay.in_flight_jobs, forebay.staged_jobs, forebay.records";
     for (rows, is_analyzed) in [(0, true), (1, true), (64, true), (64, false), (576, false)] {
         let mut connection = rig.pool.acquire().await.unwrap().detach();
         let mut run = async |text: &str| run(&rig, &mut connection, text).await;
@@ -62,6 +63,20 @@ async fn most_rows_read(set_up: &str, calls: impl Fn(u32) -> String) -> i64 {
 #[tokio::test]
 async fn a_workers_calls_read_only_their_own_rows_however_small_the_tables_once_were() {
     let read = most_rows_read("", workers_calls).await;
+    assert!((5..50).contains(&read), "{read} rows were read");
+}
+
+#[tokio::test]
+async fn starts_and_reports_read_only_their_own_rows_however_small_the_tables_once_were() {
+    let calls = |seq| {
+        format!(
+            "UPDATE forebay.in_flight_jobs SET options = '{{\"track_for\": 1}}' WHERE seq = {seq};
+             SELECT forebay.start_many('{{{seq},0}}', '{{1,1}}', '{{{seq},0}}', 100);
+             SELECT forebay.report_many('{{{seq},0}}', '{{1,1}}', '{{{seq},0}}', NULL, '{{7,7}}');
+             SELECT count(output) FROM forebay.records WHERE id = {seq}"
+        )
+    };
+    let read = most_rows_read("", calls).await;
     assert!((5..50).contains(&read), "{read} rows were read");
 }
 

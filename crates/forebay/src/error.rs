@@ -10,7 +10,7 @@ pub struct Error {
     message: String,
     /// Where the remedy starts in the message, if there is one.
     remedy_at: Option<usize>,
-    driver: Option<Box<DriverError>>,
+    driver: Option<std::sync::Arc<DriverError>>,
     #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     redis: Option<RedisCode>,
 }
@@ -177,6 +177,12 @@ impl Error {
     #[cfg(feature = "runtime")]
     pub(crate) fn redis_code(&self) -> Option<&RedisCode> {
         self.redis.as_ref()
+    }
+
+    /// Copies an error of Postgres, for each of several callers whose requests failed together.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn share(&self) -> Self {
+        Self { message: self.message.clone(), driver: self.driver.clone(), redis: None, ..*self }
     }
 
     pub(crate) fn message(&self) -> &str {

@@ -48,10 +48,12 @@ impl Lease {
     /// run.
     pub(super) async fn start(&mut self) -> Result<bool> {
         if self.job.needs_start() {
-            let Some(payload) = self.set.store.start((self.job.id, self.entry)).await? else {
+            let Some(started) = self.set.store.start((self.job.id, self.entry)).await? else {
                 return Ok(false);
             };
-            self.job.payload = payload.into_bytes();
+            if let Some(payload) = started.private_payload {
+                self.job.payload = payload.into_bytes();
+            }
         }
         Ok(true)
     }

@@ -1,13 +1,16 @@
 //! The ways in which jobs get from Postgres to workers.
 
+mod attempt_calls;
 pub(crate) mod attempts;
 pub(crate) mod batch;
+mod batcher;
 pub(crate) mod entry;
 pub(crate) mod list;
 pub(crate) mod memory;
 pub(crate) mod outlet;
 pub(crate) mod outlets;
 pub(crate) mod postgres;
+mod postgres_pool;
 mod postgres_store;
 mod probe;
 pub(crate) mod reclaim;

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
-use sqlx::postgres::{PgPoolOptions, PgRow};
-use sqlx::{PgConnection, PgPool, Row};
-use tokio::time::Instant;
+use sqlx::{PgConnection, Row};
 
 use crate::client::driver::Connection;
 use crate::client::workflow::status::{read_members, read_status};
@@ -16,86 +13,35 @@ use crate::client::workflow::{WorkflowJob, WorkflowStatus};
 use crate::error::{Error, Result};
 use crate::postgres::database::Database;
 use crate::postgres::schema::Schema;
+use crate::runtime::delivery::attempt_calls::AttemptCalls;
 use crate::runtime::delivery::attempts::{FailureKind, FailureRecorder, Outcome};
 use crate::runtime::delivery::entry::EntryId;
-use crate::runtime::delivery::store::{AttemptId, AttemptStore, Completion};
-use crate::runtime::link_speed::{LARGEST_JOB, LinkSpeed};
+use crate::runtime::delivery::postgres_pool::{LIMIT, Pool};
+use crate::runtime::delivery::store::{AttemptId, AttemptStore, Completion, Started};
 use crate::runtime::outage::Outage;
-use crate::runtime::postgres::session::{Query, Session, is_refusal, read_only, within};
+use crate::runtime::postgres::session::Session;
 use crate::runtime::servers::Servers;
 
-const CONNECTIONS: u32 = 4;
-const LIMIT: Duration = Duration::from_secs(3);
 /// How long a handler's read of its workflow may take, and how much it may hold.
 const WORKFLOW_READ: (Duration, usize) = (Duration::from_secs(60), 256 << 20);
 /// The most that the outputs of jobs that complete together may hold. Postgres drops a connection
 /// that sends it a gigabyte.
 const OUTPUT_BYTES: usize = 256 << 20;
 
-/// Records failures through the recorder's connection. Starting and tracking use a small pool,
-/// which opens connections as they are needed and closes them when idle.
+/// Records failures through the recorder's connection. All else uses a small pool.
 pub(crate) struct PostgresStore {
     recorder: Arc<FailureRecorder>,
     outage: Outage,
-    pool: PgPool,
+    calls: AttemptCalls,
+    pool: Pool,
     database: Database,
-    speed: LinkSpeed,
 }
 
 impl PostgresStore {
     pub(crate) fn new(servers: &Servers, recorder: Arc<FailureRecorder>) -> Self {
-        let database = &servers.database;
-        let pool = PgPoolOptions::new().max_connections(CONNECTIONS).test_before_acquire(false);
-        let own = database.clone();
-        let pool =
-            pool.acquire_timeout(database.connect_limit()).after_connect(move |connection, _| {
-                let database = own.clone();
-                Box::pin(async move {
-                    database.configure(connection).await.map_err(sqlx::Error::config)
-                })
-            });
-        Self {
-            recorder,
-            outage: servers.postgres_outage.clone(),
-            pool: pool.connect_lazy_with(database.connect_options().clone()),
-            database: database.clone(),
-            speed: LinkSpeed::default(),
-        }
-    }
-
-    /// Prepares a query whose `$1` and `$2` identify the attempt.
-    fn query(&self, sql: &'static str, attempt: AttemptId) -> Query {
-        sqlx::query(self.database.client().schema.sql(sql)).bind(attempt.0).bind(attempt.1.text())
-    }
-
-    /// Runs a query that returns one row, or none if the server is read-only.
-    async fn row(&self, query: Query) -> Result<PgRow> {
-        let (limit, started) = (LIMIT + self.speed.allowance(LARGEST_JOB), Instant::now());
-        // This uses `fetch_all`, because `fetch_one` returns before the statement has committed.
-        let row = self
-            .call(limit, |db| {
-                Box::pin(async { query.fetch_all(db).await?.pop().ok_or_else(read_only) })
-            })
-            .await;
-        if started.elapsed() >= limit {
-            // The call may have carried a large payload or output, so later calls get more time.
-            self.speed.timed_out(LARGEST_JOB, limit);
-        }
-        row
-    }
-
-    async fn call<T>(
-        &self,
-        limit: Duration,
-        work: impl FnOnce(&mut PgConnection) -> BoxFuture<'_, Result<T>>,
-    ) -> Result<T> {
-        let mut connection = self.pool.acquire().await?;
-        let result = within(limit, work(&mut connection)).await;
-        // The pool would wait for ever on a dead connection, and would keep one to a demoted server.
-        if result.as_ref().is_err_and(|error| !is_refusal(error)) {
-            drop(connection.detach());
-        }
-        result
+        let (database, outage) = (servers.database.clone(), servers.postgres_outage.clone());
+        let pool = Pool::new(&database);
+        Self { recorder, outage, calls: AttemptCalls::new(&pool), pool, database }
     }
 }
 
@@ -144,10 +90,8 @@ impl AttemptStore for PostgresStore {
         self.recorder.end(batch).await
     }
 
-    async fn start(&self, attempt: AttemptId) -> Result<Option<String>> {
-        // A demoted server lacks the newer jobs, and would answer that their attempts have ended.
-        let start = "SELECT forebay.start($1, $2)::text WHERE current_setting('transaction_read_only') = 'off'";
-        Ok(self.row(self.query(start, attempt)).await?.try_get(0)?)
+    async fn start(&self, attempt: AttemptId) -> Result<Option<Started>> {
+        self.calls.start(attempt).await
     }
 
     async fn report(
@@ -156,21 +100,22 @@ impl AttemptStore for PostgresStore {
         progress: Option<&str>,
         output: Option<&str>,
     ) -> Result<bool> {
-        let report = self.query("SELECT forebay.report($1, $2, $3::jsonb, $4::jsonb)", attempt);
-        Ok(self.row(report.bind(progress).bind(output)).await?.try_get(0)?)
+        self.calls.report(attempt, progress, output).await
     }
 
     async fn workflow(&self, id: i64) -> Result<Option<WorkflowStatus>> {
         let schema = self.database.client().schema.clone();
-        self.call(WORKFLOW_READ.0, |db| {
-            Box::pin(async move { read_status(&schema, Connection::Sqlx(db), id).await })
-        })
-        .await
+        self.pool
+            .call(WORKFLOW_READ.0, |db| {
+                Box::pin(async move { read_status(&schema, Connection::Sqlx(db), id).await })
+            })
+            .await
     }
 
     async fn dependencies(&self, workflow: i64, job: i64) -> Result<Vec<WorkflowJob>> {
         let schema = self.database.client().schema.clone();
-        self.call(WORKFLOW_READ.0, |db| Box::pin(read_dependencies(schema, db, workflow, job)))
+        self.pool
+            .call(WORKFLOW_READ.0, |db| Box::pin(read_dependencies(schema, db, workflow, job)))
             .await
     }
 

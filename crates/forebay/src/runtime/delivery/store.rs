@@ -15,6 +15,12 @@ pub(crate) type AttemptId = (i64, EntryId);
 /// An attempt that is to be completed, and its output.
 pub(crate) type Completion = (AttemptId, Option<String>);
 
+/// The store's consent that an attempt may run.
+pub(crate) struct Started {
+    /// The payload of a private job. Any other job's entry has its own.
+    pub(crate) private_payload: Option<String>,
+}
+
 /// The place where jobs are stored: Postgres for every delivery, or memory in tests.
 ///
 /// The memory store lacks the features that need Postgres, so those methods fail by default.
@@ -36,8 +42,8 @@ pub(crate) trait AttemptStore: Send + Sync {
     /// Records failed attempts durably, and returns each one's outcome. A repeat changes nothing.
     async fn end(&self, batch: &[(EntryId, &FailureKind)]) -> Result<Vec<Outcome>>;
 
-    /// Marks an attempt as started and returns its payload, or `None` if the job must not run.
-    async fn start(&self, _attempt: AttemptId) -> Result<Option<String>> {
+    /// Marks an attempt as started, or returns `None` if the job must not run.
+    async fn start(&self, _attempt: AttemptId) -> Result<Option<Started>> {
         Err(needs_postgres("starting a job"))
     }
 

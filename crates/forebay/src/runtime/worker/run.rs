@@ -23,6 +23,7 @@ use super::pauses::FreshPauses;
 use super::signal::CancelReason;
 use crate::runtime::delivery::attempts::{FailureKind, HAND_BACK, storable};
 use crate::runtime::delivery::entry::{EntryId, Received, UNSUPPORTED_WAIT};
+use crate::runtime::delivery::store::Started;
 use crate::runtime::failure::Failure;
 use crate::runtime::outage::Backoff;
 
@@ -124,7 +125,8 @@ impl<S: Send + Sync + 'static> Runner<S> {
             return Err(FailureKind::Snooze(wait));
         }
         if attempt.job.needs_start() {
-            payload = Box::pin(ask_to_start(attempt)).await.ok_or(HAND_BACK)?.into_bytes();
+            let started = Box::pin(ask_to_start(attempt)).await.ok_or(HAND_BACK)?;
+            payload = started.private_payload.map_or(payload, String::into_bytes);
         }
         let cx = Context { state: self.state.clone(), attempt: attempt.clone() };
         let result = match self.hooks.is_empty() {
@@ -186,9 +188,9 @@ pub(super) fn timed_out(timeout: Duration) -> Failure {
     Failure(FailureKind::Retry(format!("timed out after {timeout:?}"), None))
 }
 
-/// Asks the store whether the job may start, and returns its payload if so. Otherwise the caller
-/// hands the job back, and Postgres then sees whether it is cancelled, expired or gone.
-async fn ask_to_start(attempt: &Attempt) -> Option<String> {
+/// Asks the store whether the job may start. If not, the caller hands the job back, and
+/// Postgres then sees whether it is cancelled, expired or gone.
+async fn ask_to_start(attempt: &Attempt) -> Option<Started> {
     let (store, mut backoff) = (&attempt.store, Backoff::new());
     let started = Instant::now();
     while started.elapsed() < START_LIMIT {
