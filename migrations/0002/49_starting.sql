@@ -102,3 +102,7 @@ BEGIN
     INTO answers FROM job;
     RETURN answers;
 END $$;
+
+-- A record is rewritten when its job starts and whenever it reports. With room on its page, that
+-- touches no index.
+ALTER TABLE forebay.records SET (fillfactor = 45);

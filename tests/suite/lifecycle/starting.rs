@@ -50,7 +50,8 @@ async fn each_attempt_of_a_batch_gets_its_own_answer_and_a_locked_one_changes_no
     assert_eq!(start(100).await, "{t,t,f,f,f,NULL,NULL,t,t} {1,NULL,NULL,NULL,NULL,6,7,8,9}");
     assert_eq!(records_with("started_at").await, [1, 2, 9]);
 
-    let report = format!("SELECT forebay.report_many({attempts}, NULL, '{{1,2,3,4,5,6,7,8,9}}')::text");
+    let report =
+        format!("SELECT forebay.report_many({attempts}, NULL, '{{1,2,3,4,5,6,7,8,9}}')::text");
     assert_eq!(rig.value::<String>(&report).await, "{t,t,t,t,f,NULL,NULL,t,t}");
     assert_eq!(records_with("output").await, [1, 2, 3, 4, 9]);
 
