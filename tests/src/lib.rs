@@ -23,6 +23,7 @@ pub mod wait;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/delivery.md")]
+#[doc = include_str!("../../docs/deployment.md")]
 #[doc = include_str!("../../docs/flow.md")]
 #[doc = include_str!("../../docs/jobs.md")]
 #[doc = include_str!("../../docs/lifecycle.md")]

@@ -1,6 +1,7 @@
 //! What `docs/deployment.md` describes, each against the real thing.
 
 mod cluster;
+mod databases;
 mod emptied;
 mod hosts;
 mod permissions;

@@ -55,8 +55,12 @@ impl Backend {
 
     /// Sets the prefix of all Redis keys, which is the schema's name by default. Installations that
     /// share a Redis each need their own prefix.
+    ///
+    /// A Redis Cluster chooses a queue's node by the queue's name. With a prefix in braces, such as
+    /// `{eu}`, it chooses one node for all of the queues by that name instead.
     pub fn prefix(mut self, prefix: &str) -> Result<Self> {
-        limits::check_name("prefix", prefix, 64, "_ . : -")?;
+        let tag = prefix.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+        limits::check_name("prefix", tag.unwrap_or(prefix), 64, "_ . : -")?;
         if let Store::Servers(servers) = &mut self.0 {
             servers.prefix = prefix.to_owned();
         }

@@ -74,6 +74,7 @@ impl Attempt {
             attempt = self.job.attempt,
             traceparent = self.traceparent(),
         )
+        .or_current()
     }
 }
 

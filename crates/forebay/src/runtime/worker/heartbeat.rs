@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use futures_util::future::join_all;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Instrument;
 
 use super::active_source::ActiveSource;
 use super::finish;
@@ -26,7 +27,8 @@ pub(super) fn start(sources: Vec<Arc<ActiveSource>>) -> Result<DropGuard> {
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
-    let beat = move || runtime.block_on(stop.run_until_cancelled(beat(sources)));
+    let beat = beat(sources).in_current_span();
+    let beat = move || runtime.block_on(stop.run_until_cancelled(beat));
     std::thread::Builder::new().name("forebay-heartbeat".into()).spawn(beat).map_err(failed)?;
     Ok(guard)
 }

@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Instrument;
 
 use super::active_source::ActiveSource;
 use super::fetch::Fetcher;
@@ -38,6 +39,8 @@ pub(super) struct Supervisor {
 impl Supervisor {
     /// Starts the heartbeat, and for each source the tasks that fetch, record, acknowledge and
     /// maintain. `queues` holds each queue's name and weight.
+    ///
+    /// The tasks keep the caller's span, by which the logs tell apart the workers of one process.
     pub(super) fn start<S: Send + Sync + 'static>(
         SourceSet { consumer, store, sources }: SourceSet,
         runner: Runner<S>,
@@ -56,7 +59,7 @@ impl Supervisor {
         let (mut fetchers, mut services) = (JoinSet::new(), JoinSet::new());
         let _heartbeat = if store.uses_tokio_clock() {
             // A test may have paused this runtime's clock, which another thread would not follow.
-            services.spawn(heartbeat::beat(sources.clone()));
+            services.spawn(heartbeat::beat(sources.clone()).in_current_span());
             None
         } else {
             Some(heartbeat::start(sources.clone())?)
@@ -71,20 +74,21 @@ impl Supervisor {
             first += active.source.queues().len();
             let (runner, stop) = (runner.clone(), stop_fetching.clone());
             let fetcher = Fetcher::new(active.clone(), runner, slots.clone(), selector, stop);
-            fetchers.spawn(fetcher.run());
-            services.spawn(finish::record(active.clone()));
-            services.spawn(finish::acknowledge(active.clone()));
-            services.spawn(async move { active.source.maintain().await });
+            fetchers.spawn(fetcher.run().in_current_span());
+            services.spawn(finish::record(active.clone()).in_current_span());
+            services.spawn(finish::acknowledge(active.clone()).in_current_span());
+            services.spawn(async move { active.source.maintain().await }.in_current_span());
         }
         let all = sources.clone();
         services.spawn(meters::show_slots(concurrency, move || {
             all.iter().map(|active| active.leases.running()).sum()
         }));
         let all = sources.clone();
-        services.spawn(async move {
+        let watch = async move {
             let jobs_read = || all.iter().map(|active| active.leases.ever_held()).sum();
             leader_watch::watch(jobs_read, || store.has_leader()).await;
-        });
+        };
+        services.spawn(watch.in_current_span());
         let (concurrency, _services) = (concurrency as u32, services);
         Ok(Self { sources, slots, concurrency, stop_fetching, fetchers, _services, _heartbeat })
     }

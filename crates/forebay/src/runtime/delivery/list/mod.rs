@@ -54,8 +54,12 @@ impl List {
             (None, Delivery::Sidekiq) => format!("queue:{queue}"),
             (None, _) => format!("{prefix}:{{{queue}}}:list"),
         };
-        // The watermark must be in the list's cluster slot.
+        // The watermark must be in the list's cluster slot, which the first braces in a key choose.
         let tag = key.split(['{', '}']).nth(1).unwrap_or(&key);
+        let prefix = match key.starts_with(prefix) {
+            true => prefix.to_owned(),
+            false => prefix.replace('{', "(").replace('}', ")"),
+        };
         let mark = format!("{prefix}:{{{tag}}}:pushed:{queue}");
         let (queue, directory) = if delivery == Delivery::Sidekiq {
             // Sidekiq retries a job on the queue that the job names, so that must be the key's.
