@@ -153,8 +153,9 @@ BEGIN
         RETURNING seq, epoch
     )
     SELECT taken.seq, id, kind::text, attempt, forebay.stated_attempts(max_attempts, options, policies -> kind),
-           CASE WHEN options ? 'private' THEN 'null' ELSE payload::text END, headers::text, options::text, run_at,
-           taken.epoch, (policies -> kind -> 'timeout')::float8, enqueued_at, priority, nullif(tenant, '')::text, order_key::text
+           CASE WHEN options ? 'private' THEN 'null' ELSE forebay.payload_of(payload, options)::text END, headers::text,
+           options::text, run_at, taken.epoch,
+           (policies -> kind -> 'timeout')::float8, enqueued_at, priority, nullif(tenant, '')::text, order_key::text
     FROM taken LEFT JOIN LATERAL (SELECT * FROM forebay.in_flight_jobs WHERE seq = taken.seq OFFSET 0) AS job ON true;
 END $$;
 DO $$ BEGIN PERFORM forebay.finish_replacing('take_leases'); END $$;

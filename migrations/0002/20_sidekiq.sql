@@ -109,13 +109,14 @@ CREATE OR REPLACE FUNCTION forebay.edit_job() RETURNS trigger LANGUAGE plpgsql A
 BEGIN
     NEW.tenant := CASE TG_TABLE_NAME WHEN 'dead_jobs' THEN nullif(NEW.tenant, '') ELSE coalesce(NEW.tenant, '') END;
     PERFORM forebay.refuse(CASE
-        WHEN num_nulls(NEW.queue, NEW.kind, NEW.payload, NEW.run_at, NEW.max_attempts, NEW.priority) > 0
+        WHEN num_nulls(NEW.queue, NEW.kind, coalesce(NEW.payload, NEW.options -> 'payload_key'), NEW.run_at,
+                       NEW.max_attempts, NEW.priority) > 0
             THEN 'queue, kind, payload, run_at, max_attempts and priority must not be NULL'
         -- Only changed headers are checked. The leader updates rows too, and must not be refused
         -- for headers that were valid until their queue was switched to Sidekiq.
         ELSE forebay.fault(NEW.queue, NEW.kind, nullif(NEW.headers, OLD.headers), NEW.run_at, NEW.max_attempts,
                            NEW.priority, NEW.tenant, NEW.order_key) END);
-    NEW.payload_bytes := octet_length(NEW.payload::text);
+    NEW.payload_bytes := coalesce(octet_length(NEW.payload::text), OLD.payload_bytes);
     -- It may land behind the enqueuer's cursor, so it enters staging anew.
     IF TG_TABLE_NAME = 'staged_jobs' THEN
         NEW.xid := forebay.announce();

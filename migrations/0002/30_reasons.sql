@@ -75,7 +75,9 @@ BEGIN
         END IF;
         EXIT WHEN rule.scope = 'tenant';
     END LOOP;
-    IF sent.jobs >= settings.window_jobs OR sent.bytes + octet_length(job.payload::text) > settings.window_bytes THEN
+    IF sent.jobs >= settings.window_jobs
+        OR sent.bytes + octet_length(forebay.payload_of(job.payload, job.options)::text) > settings.window_bytes
+    THEN
         RETURN format('window: its queue''s window is full, with %s jobs in flight', sent.jobs);
     END IF;
     SELECT * INTO rule FROM forebay.flow_overrides

@@ -40,6 +40,7 @@ CREATE FUNCTION forebay.complete_runs(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     ended timestamptz := clock_timestamp();
+    payload_keys uuid[];
 BEGIN
     WITH gone AS (
         DELETE FROM forebay.in_flight_jobs AS job USING unnest(firsts, lasts) AS run (first, last)
@@ -62,12 +63,16 @@ BEGIN
         FROM gone WHERE options ? 'track_for' AND stored.id BETWEEN gone.id AND gone.id
     )
     SELECT count(*), array_agg(id) FILTER (WHERE options ? 'workflow'),
+           array_agg(forebay.payload_key(options)) FILTER (WHERE options ? 'payload_key'),
            (bool_or(options ? 'track_for') IS TRUE)::integer + (
                -- Keys are locked in a fixed order, so that two callers cannot deadlock.
                SELECT count(forebay.conclude('completed', id, kind, options - 'workflow' - 'track_for', NULL, NULL)) FROM (
                    SELECT id, kind, options FROM gone WHERE options ? 'unique_key' ORDER BY kind, options ->> 'unique_key' OFFSET 0
                ) AS keyed) > 0
-    INTO jobs, members, has_claims FROM gone;
+    INTO jobs, members, payload_keys, has_claims FROM gone;
+    IF payload_keys IS NOT NULL THEN
+        PERFORM forebay.delete_payloads(payload_keys);
+    END IF;
 END $$;
 
 -- Internal: completes the in-flight rows in runs of seqs, and returns how many. `ends` has the place
@@ -156,15 +161,15 @@ BEGIN
     END IF;
     -- Each statement misses a job that moves under it. Only one look at all the tables cannot.
     WHILE place IN ('staged', 'scheduled', 'blocked', 'dead') LOOP
-        SELECT payload, headers, 'staged' AS home INTO was FROM forebay.staged_jobs WHERE id = OLD.id FOR UPDATE;
+        SELECT payload, options, headers, 'staged' AS home INTO was FROM forebay.staged_jobs WHERE id = OLD.id FOR UPDATE;
         IF NOT FOUND THEN
-            SELECT payload, headers, 'scheduled' AS home INTO was FROM forebay.scheduled_jobs WHERE id = OLD.id FOR UPDATE;
+            SELECT payload, options, headers, 'scheduled' AS home INTO was FROM forebay.scheduled_jobs WHERE id = OLD.id FOR UPDATE;
         END IF;
         IF NOT FOUND THEN
-            SELECT payload, headers, 'blocked' AS home INTO was FROM forebay.blocked_jobs WHERE id = OLD.id FOR UPDATE;
+            SELECT payload, options, headers, 'blocked' AS home INTO was FROM forebay.blocked_jobs WHERE id = OLD.id FOR UPDATE;
         END IF;
         IF NOT FOUND THEN
-            SELECT payload, headers, 'dead' AS home INTO was FROM forebay.dead_jobs WHERE id = OLD.id FOR UPDATE;
+            SELECT payload, options, headers, 'dead' AS home INTO was FROM forebay.dead_jobs WHERE id = OLD.id FOR UPDATE;
         END IF;
         IF NOT FOUND THEN
             place := (SELECT state FROM forebay.job_rows WHERE id = OLD.id AND state <> 'in_flight' LIMIT 1);
@@ -172,7 +177,7 @@ BEGIN
         END IF;
 
         -- The new values were made from the old ones, and would undo the other change.
-        IF (was.payload, was.headers) IS DISTINCT FROM (OLD.payload, OLD.headers) THEN
+        IF (forebay.payload_of(was.payload, was.options), was.headers) IS DISTINCT FROM (OLD.payload, OLD.headers) THEN
             RAISE serialization_failure USING MESSAGE = format('job %s was changed meanwhile; run the UPDATE again', OLD.id);
         END IF;
         PERFORM forebay.refuse(format('job %s: ', OLD.id) || forebay.size_fault(octet_length(NEW.payload::text)));

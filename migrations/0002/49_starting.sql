@@ -31,7 +31,7 @@ BEGIN
         SELECT asked.*, job.*, sum(private_bytes) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) AS bytes
         FROM unnest(job_ids, epochs, seqs) WITH ORDINALITY AS asked (id, epoch, seq, place) LEFT JOIN LATERAL (
             SELECT ctid AS address, options ? 'track_for' AS is_tracked,
-                   CASE WHEN options ? 'private' THEN payload END AS payload,
+                   CASE WHEN options ? 'private' THEN forebay.payload_of(payload, options) END AS payload,
                    CASE WHEN options ? 'private' THEN payload_bytes END AS private_bytes
             FROM forebay.in_flight_jobs WHERE seq = asked.seq AND epoch = asked.epoch AND id + 0 = asked.id
                 AND NOT cancelled AND (forebay.deadline(options) <= clock_timestamp()) IS NOT TRUE OFFSET 0

@@ -37,7 +37,8 @@ BEGIN
     -- A worker that still runs one of these finds that it has lost its lease.
     WITH gone AS (
         DELETE FROM forebay.in_flight_jobs WHERE queue = name AND cancelled
-        RETURNING forebay.conclude('cancelled', id, kind, options, attempt, errors)
+        RETURNING forebay.conclude('cancelled', id, kind, options, attempt, errors),
+                  forebay.delete_payloads(ARRAY[forebay.payload_key(options)])
     ), stream AS (
         DELETE FROM forebay.streams WHERE queue = name RETURNING *
     )

@@ -97,19 +97,20 @@ EXCEPTION WHEN feature_not_supported THEN NULL; -- This server was built without
 END $$;
 
 -- Internal: the payload that outlives a job. A private one does not.
-CREATE FUNCTION forebay.kept_payload(payload jsonb, options jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
-    SELECT CASE WHEN options ? 'private' THEN NULL ELSE payload END
+CREATE FUNCTION forebay.kept_payload(payload jsonb, options jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN options ? 'private' THEN NULL ELSE forebay.payload_of(payload, options) END
 $$;
 
--- Internal: whether `archive` has anything to keep of a job.
+-- Internal: whether `archive` has anything to do for a job.
 CREATE FUNCTION forebay.is_archived(of_queue text, options jsonb) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (options ? 'track_for') IS TRUE
+    RETURN (options ?| '{track_for,payload_key}') IS TRUE
         OR EXISTS (SELECT FROM forebay.queue_overrides WHERE queue = of_queue COLLATE "C" AND keep_history IS NOT NULL);
 END $$;
 
 -- Internal: to be called with the row of a job that was alive, in the transaction in which it becomes
--- `completed` or `cancelled`. Returns that state. It needs the owner's rights.
+-- `completed` or `cancelled`. It keeps what outlives the job, deletes a payload that is stored apart, and
+-- returns that state. It needs the owner's rights.
 CREATE FUNCTION forebay.archive(job record, fate text, attempts integer, history jsonb) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     IF job.options ? 'track_for' THEN
@@ -121,6 +122,9 @@ BEGIN
         fate = 'completed', job.queue, job.kind, job.tenant, job.order_key, forebay.kept_payload(job.payload, job.options),
         job.headers, job.options, history
     WHERE forebay.is_archived(job.queue, NULL);
+    IF job.options ? 'payload_key' THEN
+        PERFORM forebay.delete_payloads(ARRAY[forebay.payload_key(job.options)]);
+    END IF;
     RETURN fate;
 END $$;
 
@@ -173,7 +177,8 @@ FROM forebay.history_rows;
 
 CREATE OR REPLACE VIEW forebay.jobs AS
 SELECT id, queue, kind, state, attempt, forebay.allowed_attempts(kind, max_attempts, options) AS max_attempts,
-       payload, headers, run_at, enqueued_at, errors -> -1 ->> 'error' AS last_error, coalesce(errors, '[]') AS errors,
+       forebay.payload_of(payload, options) AS payload, headers, run_at, enqueued_at,
+       errors -> -1 ->> 'error' AS last_error, coalesce(errors, '[]') AS errors,
        priority, nullif(tenant, '') AS tenant, order_key, options ->> 'unique_key' AS unique_key,
        forebay.deadline(options) AS expires_at
 FROM (

@@ -124,9 +124,11 @@ DECLARE
     more boolean := false;
 BEGIN
     FOR target IN VALUES
-        ('forebay.unique_keys', 'job_id', (SELECT min(review_at) FROM forebay.unique_keys)),
-        ('forebay.records', 'id', (SELECT min(review_at) FROM forebay.records)),
-        ('forebay.cancellations', 'id', (SELECT min(review_at) FROM forebay.cancellations))
+        ('forebay.unique_keys', 'job_id', (SELECT min(review_at) FROM forebay.unique_keys), most),
+        ('forebay.records', 'id', (SELECT min(review_at) FROM forebay.records), most),
+        ('forebay.cancellations', 'id', (SELECT min(review_at) FROM forebay.cancellations), most),
+        -- Each of these can be a megabyte.
+        ('forebay.payloads', 'job_id', (SELECT min(review_at) FROM forebay.payloads), most / 20 + 1)
     LOOP
         -- Planning the statement is most of what an idle call would cost.
         CONTINUE WHEN (target.column3 <= now()) IS NOT TRUE;
@@ -141,8 +143,8 @@ BEGIN
                 DELETE FROM %1$s WHERE ctid = ANY (ARRAY(SELECT ctid FROM due WHERE needed IS NULL))
             )
             SELECT count(*) FROM due$sql$, target.column1, target.column2)
-        INTO reviewed USING most;
-        more := more OR reviewed = most;
+        INTO reviewed USING target.column4;
+        more := more OR reviewed = target.column4;
     END LOOP;
 
     DELETE FROM forebay.rate_marks

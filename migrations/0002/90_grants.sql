@@ -10,7 +10,7 @@ SELECT unnest('{stage,cancel,start,report,complete,fail,snooze,end_attempts,conc
                 find_offers,take_leases,held_leases,renew_leases,end_leases}'::name[]), 1
 UNION ALL
 SELECT unnest('{apply_grants,create_workflow,stage_members,close_workflow,cancel_workflow,retry_workflow,
-                subscribe,unsubscribe}'::name[]), 2;
+                subscribe,unsubscribe,detach_payload,attach_payload}'::name[]), 2;
 
 -- Internal: each privilege that every role needs, in the words of a GRANT. `is_held` is about the
 -- caller. `is_assigned` says that an operator has granted it to chosen roles, and not by default privileges.

@@ -21,6 +21,7 @@ mod migrations;
 mod mistakes;
 mod operations;
 mod outcomes;
+mod payloads;
 mod pipe;
 mod plans;
 mod producers;

@@ -81,10 +81,13 @@ async fn a_producer_a_worker_and_an_enqueuer_take_jobs_down_every_path() {
         worker.queues(["default", "other"]).concurrency(2)
     });
 
-    // Scheduled, retried, snoozed and dead.
-    let delayed = rig.client.enqueue_json(&mut producer, "test", ()).delay(Duration::from_secs(1));
-    let id = delayed.await.unwrap().id();
-    puppet.next().await.fail(Failure::retry_in(Duration::ZERO, "once"));
+    // Scheduled, retried, snoozed and dead, with a payload that is stored apart.
+    let large = "x".repeat(3000);
+    let delayed = rig.client.enqueue_json(&mut producer, "test", &large);
+    let id = delayed.delay(Duration::from_secs(1)).await.unwrap().id();
+    let first = puppet.next().await;
+    assert_eq!(first.payload, large);
+    first.fail(Failure::retry_in(Duration::ZERO, "once"));
     puppet.next().await.fail(Failure::snooze(Duration::ZERO));
     puppet.next().await.fail(Failure::permanent("twice"));
     assert_eq!(rig.until_state(id, "dead").await, (2, Some("twice".into())));

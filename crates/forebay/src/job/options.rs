@@ -51,6 +51,7 @@ options! {
     callback: Callback,
     own_attempts: Flag,
     tracked_by_kind: Flag,
+    payload_key: String,
 }
 
 impl Options {

@@ -51,6 +51,7 @@ const VERSION_2: &str = concat!(
     include_str!("../../migrations/0002/46_advance.sql"),
     include_str!("../../migrations/0002/47_workflow_upkeep.sql"),
     include_str!("../../migrations/0002/48_completing.sql"),
+    include_str!("../../migrations/0002/49_large_payloads.sql"),
     include_str!("../../migrations/0002/49_starting.sql"),
     include_str!("../../migrations/0002/50_topics.sql"),
     include_str!("../../migrations/0002/60_operations.sql"),

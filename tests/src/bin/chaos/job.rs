@@ -18,6 +18,9 @@ pub(crate) const RETRY: Duration = Duration::from_millis(50);
 pub(crate) const OUTLAST: Duration = Duration::from_secs(5);
 /// The size of a [`Behaviour::Bulky`] job.
 pub(crate) const BULK_BYTES: usize = 100_000;
+/// One job in this many, of any behaviour, has a payload that Postgres stores apart from the job.
+const LARGE_EVERY: u64 = 23;
+const LARGE_BYTES: usize = 2500;
 /// Longer than any run.
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -176,7 +179,10 @@ struct Payload {
 
 impl From<Spec> for NewJob {
     fn from(spec: Spec) -> Self {
-        let bulk = (spec.behaviour == Behaviour::Bulky).then(|| "x".repeat(BULK_BYTES));
+        let bulk = match spec.behaviour {
+            Behaviour::Bulky => Some("x".repeat(BULK_BYTES)),
+            _ => spec.serial.is_multiple_of(LARGE_EVERY).then(|| "x".repeat(LARGE_BYTES)),
+        };
         let kind = if spec.is_batched() { Batched::KIND } else { "chaos" };
         let mut job = NewJob::json(kind, Payload { spec, bulk }).queue(QUEUES[spec.queue]);
         // Most jobs state no number, and so have no options at all.

@@ -72,7 +72,8 @@ impl<'a> Fields<'a> {
         let run_at: Option<i64> = row.try_get_unchecked(at + 8)?;
         let mut terms = text(5)?.map(Terms::from_options).unwrap_or_default();
         terms.timeout = terms.timeout.or(row.try_get_unchecked(at + 6)?);
-        let payload: &str = row.try_get_unchecked(at + 3)?;
+        // If someone has deleted a large payload, its job gets one that does not decode, and stops no other.
+        let payload = text(3)?.unwrap_or_default();
         Ok(Self {
             id,
             kind: row.try_get_unchecked(at)?,

@@ -67,7 +67,7 @@ pub(super) async fn drain(stage: &Stage, postgres: &mut PgConnection) -> Result<
     Ok(())
 }
 
-/// The entries and leases that are still there.
+/// The entries, leases and large payloads that are still there.
 pub(super) async fn leftovers(stage: &Stage, postgres: &mut PgConnection) -> Result<Vec<String>> {
     const COUNT: &str = "local pending = redis.pcall('XPENDING', KEYS[1], 'workers')[1]
         return { redis.call('XLEN', KEYS[1]), pending or 0 }";
@@ -80,9 +80,11 @@ pub(super) async fn leftovers(stage: &Stage, postgres: &mut PgConnection) -> Res
             found.push(format!("{key} holds {entries} entries, and {pending} are pending"));
         }
     }
-    const LEASES: &str =
-        "SELECT format('%s has %s leases', queue, count(*)) FROM forebay.leases GROUP BY queue";
-    found.extend(sqlx::query_scalar::<_, String>(LEASES).fetch_all(postgres).await?);
+    const ROWS: &str = "
+        SELECT format('%s has %s leases', queue, count(*)) FROM forebay.leases GROUP BY queue
+        UNION ALL
+        SELECT format('the payload of job %s is still stored', job_id) FROM forebay.payloads";
+    found.extend(sqlx::query_scalar::<_, String>(ROWS).fetch_all(postgres).await?);
     Ok(found)
 }
 

@@ -22,7 +22,7 @@ SELECT id, state, queue, kind, nullif(tenant, '') AS tenant, attempt,
        forebay.allowed_attempts(kind, max_attempts, options) AS max_attempts,
        forebay.time_text(enqueued_at) AS enqueued_at, forebay.time_text(run_at) AS run_at,
        forebay.time_text(ended_at) AS ended_at, cancel_requested,
-       forebay.preview(payload) AS payload_preview, errors -> -1 ->> 'error' AS last_error
+       forebay.preview(forebay.payload_of(payload, options)) AS payload_preview, errors -> -1 ->> 'error' AS last_error
 FROM (
     (SELECT id, state, queue, kind, tenant, attempt, max_attempts, options, enqueued_at, run_at, ended_at, payload, errors, false AS cancel_requested
      FROM staged

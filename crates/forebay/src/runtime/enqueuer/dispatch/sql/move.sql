@@ -50,8 +50,9 @@ SELECT n, kind, nullif(attempt, 1),
     -- As `stated_attempts`, which Postgres would not inline here.
     CASE WHEN max_attempts <> 12 OR own_options ? 'own_attempts' THEN max_attempts
          ELSE ((SELECT by_kind FROM policies) -> kind -> 'max_attempts')::integer END,
-    CASE WHEN options ? 'private' OR queue = ANY ($6) THEN 'null' ELSE payload END,
-    CASE WHEN queue = ANY ($7) THEN forebay.sidekiq_keys(kind, payload, headers, max_attempts) ELSE headers END::text,
+    CASE WHEN options ? 'private' OR queue = ANY ($6) THEN 'null' ELSE forebay.payload_of(payload, options) END,
+    CASE WHEN queue = ANY ($7) THEN forebay.sidekiq_keys(kind, forebay.payload_of(payload, options), headers, max_attempts)
+         ELSE headers END::text,
     options::text, ((SELECT by_kind FROM policies) -> kind -> 'timeout')::float8,
     enqueued_at, nullif(run_at, enqueued_at), nullif(priority, 0), nullif(tenant, ''), order_key
 FROM job
