@@ -94,16 +94,16 @@ BEGIN
     END LOOP;
 END $$;
 
--- Internal: opens the records of jobs that are tracked because of their kind, given as a JSON array of
--- their rows. A repeat changes nothing.
-CREATE FUNCTION forebay.open_records(jobs jsonb) RETURNS boolean LANGUAGE plpgsql STRICT SECURITY DEFINER
+CREATE TYPE forebay.new_record AS (
+    id bigint, queue text, kind text, max_attempts integer, priority integer, tenant text, order_key text, enqueued_at timestamptz
+);
+
+-- Internal: opens the records of jobs that are tracked because of their kind. A repeat changes nothing.
+CREATE FUNCTION forebay.open_records(jobs forebay.new_record[]) RETURNS boolean LANGUAGE plpgsql STRICT SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM forebay.require_enqueuer();
-    INSERT INTO forebay.records
-    SELECT id, queue, kind, max_attempts, priority, tenant, order_key, enqueued_at
-    FROM jsonb_populate_recordset(NULL::forebay.records, jobs)
-    ON CONFLICT DO NOTHING;
+    INSERT INTO forebay.records SELECT * FROM unnest(jobs) ON CONFLICT DO NOTHING;
     RETURN true;
 END $$;
 

@@ -61,13 +61,20 @@ BEGIN
             payload = gone.payload, ended_at = ended, review_at = ended + make_interval(secs => (options -> 'track_for')::float8)
         -- With `=`, a plan that was made while the table was small would read all of it.
         FROM gone WHERE options ? 'track_for' AND stored.id BETWEEN gone.id AND gone.id
+    ), freed AS (
+        -- As `conclude` does, where a call for each job would cost several times as much.
+        DELETE FROM forebay.unique_keys WHERE ctid = ANY (ARRAY(
+            SELECT own.ctid FROM gone, LATERAL (
+                SELECT ctid FROM forebay.unique_keys WHERE kind = gone.kind AND key = options ->> 'unique_key' AND job_id = gone.id
+                FOR UPDATE SKIP LOCKED) AS own
+            WHERE options ? 'unique_key' AND NOT options ? 'unique_for'))
     )
     SELECT count(*), array_agg(id) FILTER (WHERE options ? 'workflow'),
            array_agg(forebay.payload_key(options)) FILTER (WHERE options ? 'payload_key'),
-           (bool_or(options ? 'track_for') IS TRUE)::integer + (
+           (bool_or(options ?| '{track_for,unique_key}') IS TRUE)::integer + (
                -- Keys are locked in a fixed order, so that two callers cannot deadlock.
                SELECT count(forebay.conclude('completed', id, kind, options - 'workflow' - 'track_for', NULL, NULL)) FROM (
-                   SELECT id, kind, options FROM gone WHERE options ? 'unique_key' ORDER BY kind, options ->> 'unique_key' OFFSET 0
+                   SELECT id, kind, options FROM gone WHERE options ? 'unique_for' ORDER BY kind, options ->> 'unique_key' OFFSET 0
                ) AS keyed) > 0
     INTO jobs, members, payload_keys, has_claims FROM gone;
     IF payload_keys IS NOT NULL THEN

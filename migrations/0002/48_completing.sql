@@ -19,11 +19,7 @@ DECLARE
     members bigint[];
     writer xid;
 BEGIN
-    -- This function is public, and borrows the grant on `complete`, so that no role needs a new one.
-    IF NOT has_function_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user),
-                                  'forebay.complete(bigint, text, jsonb)', 'EXECUTE') THEN
-        RAISE insufficient_privilege USING MESSAGE = 'complete_many needs the grant on the function complete';
-    END IF;
+    PERFORM forebay.require_grant('forebay.complete(bigint, text, jsonb)');
     PERFORM forebay.refuse(CASE
         WHEN (total = cardinality(entry_ids) AND total = coalesce(cardinality(outputs), total)) IS NOT TRUE
             THEN 'job_ids, entry_ids and outputs must have the same length'

@@ -6,11 +6,10 @@
 
 -- Internal: fails unless the caller may execute this function. A public function borrows the grant on
 -- a restricted one in this way, so that no role needs a new grant.
-CREATE FUNCTION forebay.require_grant(borrower text, lender regprocedure) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION forebay.require_grant(signature text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF NOT has_function_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), lender::oid, 'EXECUTE') THEN
-        RAISE insufficient_privilege USING MESSAGE = format('%s needs the grant on the function %s', borrower,
-            (SELECT proname FROM pg_proc WHERE oid = lender));
+    IF NOT has_function_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user), signature, 'EXECUTE') THEN
+        RAISE insufficient_privilege USING MESSAGE = 'permission denied for function ' || signature;
     END IF;
 END $$;
 
@@ -26,21 +25,20 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off S
 SET enable_material = off SET enable_memoize = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
-    PERFORM forebay.require_grant('start_many', 'forebay.start(bigint, text)');
+    PERFORM forebay.require_grant('forebay.start(bigint, text)');
     WITH given AS (
         SELECT asked.*, job.*, sum(private_bytes) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) AS bytes
         FROM unnest(job_ids, epochs, seqs) WITH ORDINALITY AS asked (id, epoch, seq, place) LEFT JOIN LATERAL (
-            SELECT ctid AS address, options ? 'track_for' AS is_tracked,
-                   CASE WHEN options ? 'private' THEN forebay.payload_of(payload, options) END AS payload,
+            SELECT ctid AS address, options ? 'track_for' AS is_tracked, payload, options,
                    CASE WHEN options ? 'private' THEN payload_bytes END AS private_bytes
             FROM forebay.in_flight_jobs WHERE seq = asked.seq AND epoch = asked.epoch AND id + 0 = asked.id
                 AND NOT cancelled AND (forebay.deadline(options) <= clock_timestamp()) IS NOT TRUE OFFSET 0
         ) AS job ON true
     ), job AS MATERIALIZED (
         -- A lock is a write, whose commit waits for the disk. Only a record needs one.
-        SELECT place, id, seq, is_tracked, payload, CASE WHEN address IS NULL THEN false WHEN is_tracked THEN (
+        SELECT place, id, seq, is_tracked, CASE WHEN address IS NULL THEN false WHEN is_tracked THEN (
             SELECT NOT cancelled FROM forebay.in_flight_jobs WHERE ctid = address FOR UPDATE SKIP LOCKED
-        ) ELSE true END AS answer
+        ) ELSE true END AS answer, CASE WHEN options ? 'private' THEN forebay.payload_of(payload, options) END AS payload
         FROM given WHERE place = 1 OR (bytes > most_bytes) IS NOT TRUE
     ), started AS (
         -- A rewound Redis can deliver an entry again while its first run, output stored, acknowledges.
@@ -69,7 +67,7 @@ AS $$
 DECLARE
     answers boolean[];
 BEGIN
-    PERFORM forebay.require_grant('report_many', 'forebay.report(bigint, text, jsonb, jsonb)');
+    PERFORM forebay.require_grant('forebay.report(bigint, text, jsonb, jsonb)');
     PERFORM forebay.refuse(CASE
         WHEN EXISTS (SELECT FROM unnest(progresses) AS progress WHERE octet_length(progress::text) > 16384)
             THEN 'progress must be at most 16384 bytes of JSON'

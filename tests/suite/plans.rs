@@ -184,15 +184,16 @@ async fn settling_and_pruning_read_none_of_what_is_kept() {
     };
     let add_tracked = |first, last| {
         format!(
-            r#"{}; UPDATE forebay.in_flight_jobs SET options = '{{"track_for": 3600}}';
-               INSERT INTO forebay.records SELECT id, queue, kind, 12, 0, '' FROM forebay.in_flight_jobs"#,
+            "{}; UPDATE forebay.in_flight_jobs SET options = jsonb_build_object('track_for', 3600, 'unique_key', id::text);
+               INSERT INTO forebay.unique_keys SELECT kind, id::text, id, false FROM forebay.in_flight_jobs
+                   UNION ALL SELECT 'other', id::text, -id, false FROM forebay.in_flight_jobs",
             add(first, last)
         )
     };
     run(&format!(
         "BEGIN; {} EXECUTE configure('', '0'); RESET idle_in_transaction_session_timeout;
          SELECT forebay.set_queue('q', keep_history => '1 hour', keep_dead => '1 hour', dead_blocks_key => true);
-         {}; ANALYZE forebay.records, forebay.history_entries, forebay.dead_jobs; {}",
+         {}; ANALYZE forebay.records, forebay.unique_keys, forebay.history_entries, forebay.dead_jobs; {}",
         prepare!("enqueuer" / "configure"("text, text")),
         add_tracked(1, 1),
         settle(1, 1)
@@ -206,7 +207,7 @@ async fn settling_and_pruning_read_none_of_what_is_kept() {
         settle(1000, 5999)
     ))
     .await;
-    let tables = "records|history_entries|dead_jobs";
+    let tables = "records|unique_keys|history_entries|dead_jobs";
     let rows_read = ROWS_READ.replace("leases|in_flight_jobs|staged_jobs", tables);
     let before = run(&rows_read).await.unwrap();
     assert_eq!(run(&settle(6000, 6000)).await, Some(1));

@@ -288,6 +288,8 @@ async fn no_role_can_do_the_work_of_another() {
         ("producer", "SELECT forebay.fail(1, '1-1', 'no')"),
         ("worker", "SELECT forebay.enqueue('test')"),
         ("producer", "SELECT forebay.complete(1, '1-1')"),
+        ("producer", "SELECT forebay.start_many('{1}', '{1}', '{1}', 0)"),
+        ("producer", "SELECT forebay.report_many('{1}', '{1}', '{1}', NULL, NULL)"),
         ("producer", "SELECT forebay.set_schedule('a', '@daily', 'test')"),
         ("producer", "SELECT forebay.pause('default')"),
         ("worker", "SELECT forebay.enqueue('test', unique_key => 'k')"),

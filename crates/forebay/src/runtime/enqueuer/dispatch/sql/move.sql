@@ -19,16 +19,16 @@ WITH taken AS (
 ), policies AS MATERIALIZED (
     -- They are read in this statement, so that a policy which committed before a job always applies to it.
     SELECT jsonb_object_agg(kind, options) AS by_kind,
-           jsonb_object_agg(kind, options -> 'track_for') FILTER (WHERE options ? 'track_for') AS retention
+           jsonb_object_agg(kind, jsonb_build_object('track_for', options -> 'track_for', 'tracked_by_kind', true))
+               FILTER (WHERE options ? 'track_for') AS tracking
     FROM (SELECT DISTINCT kind FROM taken WHERE EXISTS (SELECT FROM forebay.kind_options)) AS kinds,
          LATERAL (SELECT options FROM forebay.kind_options WHERE kind = kinds.kind OFFSET 0) AS policy
 ), job AS NOT MATERIALIZED (
-    SELECT attempt, run_at, n, :columns_but_options, tenant, errors, options AS own_options, CASE
-        WHEN (SELECT retention FROM policies) ? kind AND queue <> ALL ($8) AND (options ? 'track_for') IS NOT TRUE
-        THEN jsonb_build_object('track_for', (SELECT retention FROM policies) -> kind, 'tracked_by_kind', true)
-            || coalesce(options, '{}')
-        ELSE options END AS options
-    FROM taken
+    SELECT attempt, run_at, n, :columns_but_options, tenant, errors, options AS own_options, is_tracked_by_kind,
+        CASE WHEN is_tracked_by_kind THEN ((SELECT tracking FROM policies) -> kind) || coalesce(options, '{}')
+             ELSE options END AS options
+    FROM (SELECT *, (SELECT tracking FROM policies) ? kind AND queue <> ALL ($8) AND (options ? 'track_for') IS NOT TRUE
+                    AS is_tracked_by_kind FROM taken) AS job
 ), offered AS (
     INSERT INTO forebay.leases (queue, seq, epoch)
     SELECT queue, $4[n], $3[n] FROM taken
@@ -39,10 +39,9 @@ WITH taken AS (
     FROM job
     -- Recorded in a sequence, which leaves no dead row behind, so that no seq is given out twice.
     WHERE (SELECT setval('forebay.entry_seq', $5)) IS NOT NULL
-      AND (SELECT forebay.open_records(jsonb_agg(to_jsonb(record))) FROM (
-               SELECT id, queue, kind, max_attempts, priority, tenant, order_key, enqueued_at FROM job
-               WHERE (SELECT retention FROM policies) IS NOT NULL AND options IS DISTINCT FROM own_options
-           ) AS record) IS NOT FALSE
+      AND (SELECT forebay.open_records(array_agg(
+               (id, queue, kind, max_attempts, priority, tenant, order_key, enqueued_at)::forebay.new_record))
+           FROM job WHERE (SELECT tracking FROM policies) IS NOT NULL AND is_tracked_by_kind) IS NOT FALSE
 )
 -- No row is sent until the inserts above are done too.
 -- The usual numbers are left NULL, which costs nothing to send. `Fields::from_columns` puts them back.
