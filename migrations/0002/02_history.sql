@@ -46,7 +46,9 @@ DECLARE
     here text := forebay.origin();
 BEGIN
     -- A stream has no origin while a resend that was asked for is under way.
-    IF NOT EXISTS (SELECT FROM forebay.streams
+    -- The job's own queue is asked first, which saves reading the others.
+    IF NOT EXISTS (SELECT FROM (SELECT epoch, origin FROM forebay.streams WHERE queue = job.queue
+                                UNION ALL SELECT epoch, origin FROM forebay.streams) AS stream
                    WHERE epoch >= split_part(entry_id, '-', 1)::bigint AND coalesce(origin, here) = here) THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format(
             'entry %s was not sent from this database and schema; do not acknowledge it, and unless Postgres '

@@ -142,7 +142,7 @@ AS $$
 #variable_conflict use_column
 DECLARE
     ends timestamptz := clock_timestamp() + (SELECT lease FROM forebay.queues WHERE queue = from_queue);
-    policies jsonb := (SELECT jsonb_object_agg(kind, options) FROM forebay.kind_options);
+    has_policies boolean := EXISTS (SELECT FROM forebay.kind_options);
 BEGIN
     RETURN QUERY
     WITH taken AS (
@@ -152,10 +152,13 @@ BEGIN
             ORDER BY seq LIMIT most FOR UPDATE SKIP LOCKED))
         RETURNING seq, epoch
     )
-    SELECT taken.seq, id, kind::text, attempt, forebay.stated_attempts(max_attempts, options, policies -> kind),
+    SELECT taken.seq, id, kind::text, attempt, forebay.stated_attempts(max_attempts, options, policy),
            CASE WHEN options ? 'private' THEN 'null' ELSE forebay.payload_of(payload, options)::text END, headers::text,
            options::text, run_at, taken.epoch,
-           (policies -> kind -> 'timeout')::float8, enqueued_at, priority, nullif(tenant, '')::text, order_key::text
-    FROM taken LEFT JOIN LATERAL (SELECT * FROM forebay.in_flight_jobs WHERE seq = taken.seq OFFSET 0) AS job ON true;
+           (policy -> 'timeout')::float8, enqueued_at, priority, nullif(tenant, '')::text, order_key::text
+    FROM taken LEFT JOIN LATERAL (SELECT * FROM forebay.in_flight_jobs WHERE seq = taken.seq OFFSET 0) AS job ON true
+    LEFT JOIN LATERAL (
+        SELECT options FROM forebay.kind_options WHERE has_policies AND kind = job.kind OFFSET 0
+    ) AS stored (policy) ON true;
 END $$;
 DO $$ BEGIN PERFORM forebay.finish_replacing('take_leases'); END $$;

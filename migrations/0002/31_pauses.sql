@@ -15,6 +15,11 @@ WHERE concurrency IS NOT NULL OR rate IS NOT NULL OR paused OR paused_until > st
 -- Internal: changes the limits if `pausing` is NULL, and otherwise only the pause.
 CREATE OR REPLACE FUNCTION forebay.change_rule(rule forebay.flow_overrides, pausing boolean) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    -- The leader only asks whether the revision differs, so one new value serves a whole transaction.
+    -- The time is in it because transaction ids repeat after a restore into another server.
+    own_revision bigint := hashint8extended(txid_current(), (extract(epoch FROM now()) * 1000000)::bigint);
+    old forebay.flow_overrides;
 BEGIN
     PERFORM forebay.refuse(CASE
         WHEN rule.tenant = '' THEN 'tenant must not be empty; leave it out for the whole queue'
@@ -22,23 +27,33 @@ BEGIN
         WHEN forebay.fault(run_at => rule.paused_until) IS NOT NULL THEN 'until must be in the years 1970 to 9999'
         ELSE forebay.fault(queue => coalesce(rule.queue, ''), tenant => nullif(rule.tenant, '*')) END);
     rule.tenant := coalesce(rule.tenant, '');
-    INSERT INTO forebay.queue_overrides AS stored (queue, revision) VALUES (rule.queue, 1)
-    ON CONFLICT (queue) DO UPDATE SET revision = stored.revision + 1;
-    INSERT INTO forebay.flow_overrides AS stored
-    VALUES (rule.queue, rule.tenant, rule.concurrency, rule.rate, rule.per, coalesce(pausing, false), rule.paused_until)
-    ON CONFLICT (queue, tenant) DO UPDATE SET
-        concurrency = CASE WHEN pausing IS NULL THEN rule.concurrency ELSE stored.concurrency END,
-        rate = CASE WHEN pausing IS NULL THEN rule.rate ELSE stored.rate END,
-        per = CASE WHEN pausing IS NULL THEN rule.per ELSE stored.per END,
-        paused = coalesce(pausing, stored.paused),
-        paused_until = CASE WHEN pausing IS NULL THEN stored.paused_until ELSE rule.paused_until END;
-    DELETE FROM forebay.flow_overrides
-    WHERE queue = rule.queue AND concurrency IS NULL AND rate IS NULL AND NOT paused
-      AND coalesce(paused_until, '-infinity') <= statement_timestamp();
+    -- A transaction steps over each row that it has replaced or deleted. So what concerns the whole queue
+    -- is done only at its first change, and a rule that stays the same is not written.
+    INSERT INTO forebay.queue_overrides AS stored (queue, revision) VALUES (rule.queue, own_revision)
+    ON CONFLICT (queue) DO UPDATE SET revision = own_revision WHERE stored.revision <> own_revision;
+    IF FOUND THEN
+        DELETE FROM forebay.flow_overrides
+        WHERE queue || '' = rule.queue AND concurrency IS NULL AND rate IS NULL AND NOT paused
+          AND coalesce(paused_until, '-infinity') <= statement_timestamp();
+    END IF;
+
+    SELECT * INTO old FROM forebay.flow_overrides WHERE queue = rule.queue AND tenant = rule.tenant;
+    IF pausing IS NULL THEN
+        SELECT old.paused IS TRUE, old.paused_until INTO rule.paused, rule.paused_until;
+    ELSE
+        SELECT old.concurrency, old.rate, old.per, pausing INTO rule.concurrency, rule.rate, rule.per, rule.paused;
+    END IF;
+    IF num_nonnulls(rule.concurrency, rule.rate) = 0 AND (rule.paused OR rule.paused_until > statement_timestamp()) IS NOT TRUE THEN
+        DELETE FROM forebay.flow_overrides WHERE queue = rule.queue AND tenant = rule.tenant;
+    ELSIF rule IS DISTINCT FROM old THEN
+        INSERT INTO forebay.flow_overrides SELECT rule.* ON CONFLICT (queue, tenant) DO UPDATE SET
+            concurrency = rule.concurrency, rate = rule.rate, per = rule.per, paused = rule.paused, paused_until = rule.paused_until;
+    END IF;
     PERFORM forebay.ring('settings');
 END $$;
--- Finds the rules that no longer say anything, without reading the queue's others.
-CREATE INDEX flow_overrides_lapsing ON forebay.flow_overrides (queue, coalesce(paused_until, '-infinity'))
+-- Finds the rules that no longer say anything, without reading the queue's others. It is on an expression,
+-- so that no statistics can make the primary key look as good.
+CREATE INDEX flow_overrides_lapsing ON forebay.flow_overrides ((queue || ''), coalesce(paused_until, '-infinity'))
     WHERE concurrency IS NULL AND rate IS NULL AND NOT paused;
 
 -- Replaces the limits of a queue, of one of its tenants, or of each tenant (*) that has no such

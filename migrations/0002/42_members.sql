@@ -41,7 +41,8 @@ DECLARE
 BEGIN
     IF entry.is_cancelled THEN
         PERFORM forebay.refuse(format('workflow %s has been cancelled', to_workflow));
-    ELSIF entry.created_in = txid_current() AND entry.created_at >= now() THEN
+    -- In a procedure that commits, the statement is older than the transaction.
+    ELSIF entry.created_in = txid_current() AND entry.created_at >= least(now(), statement_timestamp()) THEN
         RETURN true;
     -- One that was committed empty has ended, even if the leader has yet to say so.
     ELSIF entry.state <> 'running' OR (NOT entry.is_open AND entry.total = 0 AND NOT EXISTS (

@@ -35,6 +35,18 @@ BEGIN
             SELECT claim.holder, true INTO id, duplicate;
             RETURN;
         END IF;
+        -- A transaction keeps every version of a row that it replaces, and steps over them all at each look-up.
+        -- So one that repeats itself, as a trigger does for each row of one parent, writes the job only once.
+        PERFORM forebay.announce() FROM forebay.staged_jobs AS job
+        WHERE job.id = claim.holder AND attempt = 0 AND enqueued_at >= least(now(), statement_timestamp())
+          AND job.run_at = CASE WHEN stage.run_at <= statement_timestamp() THEN least(stage.run_at, job.run_at) ELSE stage.run_at END
+          AND (forebay.payload_of(job.payload, job.options)::text, job.headers::text, job.options) IS NOT DISTINCT FROM
+              (stage.payload::text, stage.headers::text, (job.options - 'expires_at') || (stage.options - 'own_attempts'))
+        FOR UPDATE;
+        IF FOUND THEN
+            SELECT claim.holder, true INTO id, duplicate;
+            RETURN;
+        END IF;
         -- The waiting job is staged anew. If it has just moved, the next round finds out where to.
         DELETE FROM forebay.staged_jobs AS job WHERE job.id = claim.holder AND attempt = 0 RETURNING * INTO old;
         IF FOUND THEN
@@ -124,7 +136,8 @@ BEGIN
     RETURNING job.id INTO id;
 END $$;
 
--- The same, for callers who need only the id.
+-- The same, for callers who need only the id. A body in plain SQL would be parsed again for every
+-- statement that is not prepared.
 CREATE FUNCTION forebay.enqueue(
     kind text, payload jsonb DEFAULT '{}', queue text DEFAULT NULL, run_at timestamptz DEFAULT NULL,
     max_attempts integer DEFAULT NULL, headers jsonb DEFAULT NULL,
@@ -134,10 +147,26 @@ CREATE FUNCTION forebay.enqueue(
     timeout interval DEFAULT NULL, backoff interval DEFAULT NULL, backoff_factor float8 DEFAULT NULL,
     max_backoff interval DEFAULT NULL, workflow bigint DEFAULT NULL, depends_on bigint[] DEFAULT NULL,
     even_if_failed boolean DEFAULT NULL, callback text DEFAULT NULL, delay interval DEFAULT NULL
-) RETURNS bigint LANGUAGE sql AS $$
-    SELECT (forebay.try_enqueue(kind, payload, queue, run_at, max_attempts, headers, priority, tenant, order_key,
+) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    bytes integer := octet_length(payload::text);
+    job_id bigint;
+BEGIN
+    -- Postgres sets each expression up again in every transaction, so a job with no options skips theirs.
+    -- `try_enqueue` takes every other job, and raises every error.
+    IF num_nonnulls(run_at, max_attempts, headers, priority, tenant, order_key, unique_key, unique_for, debounce, track_for,
+                    private, expires_at, timeout, backoff, backoff_factor, max_backoff, workflow, depends_on,
+                    even_if_failed, callback, delay) = 0
+        AND kind IS NOT NULL AND forebay.fault(queue, kind) IS NULL
+        AND forebay.size_fault(bytes) IS NULL AND forebay.depth_fault(payload, bytes) IS NULL
+    THEN
+        INSERT INTO forebay.staged_jobs (queue, kind, payload, payload_bytes, laned)
+        VALUES (coalesce(queue, 'default'), kind, payload, bytes, false) RETURNING id INTO job_id;
+        RETURN job_id;
+    END IF;
+    RETURN (forebay.try_enqueue(kind, payload, queue, run_at, max_attempts, headers, priority, tenant, order_key,
         unique_key, unique_for, debounce, track_for, private, expires_at, timeout, backoff, backoff_factor,
-        max_backoff, workflow, depends_on, even_if_failed, callback, delay)).id
-$$;
+        max_backoff, workflow, depends_on, even_if_failed, callback, delay)).id;
+END $$;
 
 DO $$ BEGIN PERFORM forebay.finish_replacing('enqueue'), forebay.finish_replacing('try_enqueue'); END $$;

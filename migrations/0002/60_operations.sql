@@ -37,38 +37,6 @@ CREATE FUNCTION forebay.jobs_at(ids bigint[], seqs bigint[]) RETURNS SETOF foreb
     SELECT * FROM forebay.changeable_jobs WHERE seq = ANY (seqs) AND state = 'in_flight'
 $$;
 
--- Internal: the seqs that these jobs have in flight, and perhaps some that they once had.
---
--- An index on the id would slow every job down, so the table has to be read. A transaction that keeps
--- asking, as `SELECT cancel(id) FROM ...` does, reads it only once more. It notes each `id=seq` in one of
--- 64 settings, which end with it, and from then on reads only the rows that the leader has added since.
-CREATE FUNCTION forebay.find_seqs(ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    -- A setting's name cannot have the schema in it, hence the two halves.
-    notes text := 'forebay' || '.seqs_' || 'forebay.in_flight_jobs'::regclass::oid || '_';
-    calls bigint := coalesce(nullif(current_setting(notes || 'calls', true), ''), '0')::bigint + 1;
-    noted_to bigint := coalesce(nullif(current_setting(notes || 'last', true), ''), '0');
-    bucket record;
-    unused text := set_config(notes || 'calls', calls::text, true);
-BEGIN
-    IF calls <= 4 OR cardinality(ids) > 100 THEN
-        ids := ARRAY(SELECT id FROM unnest(ids) AS id ORDER BY id);
-        -- This is a binary search, where ANY would compare each row with each id.
-        RETURN ARRAY(SELECT seq FROM forebay.in_flight_jobs WHERE seq > 0 AND ids[width_bucket(id, ids)] = id + 0);
-    END IF;
-    FOR bucket IN
-        SELECT notes || (id & 63) AS name, string_agg(' ' || id || '=' || seq, '') AS pairs, max(seq) AS last
-        FROM forebay.in_flight_jobs WHERE seq > noted_to GROUP BY id & 63 ORDER BY last
-    LOOP
-        -- The latest come first, since a job that is sent again gets a new seq.
-        unused := set_config(bucket.name, concat(bucket.pairs, current_setting(bucket.name, true)), true);
-        unused := set_config(notes || 'last', bucket.last::text, true);
-    END LOOP;
-    RETURN ARRAY(
-        SELECT nullif(split_part(split_part(current_setting(notes || (id & 63), true), ' ' || id || '=', 2), ' ', 1), '')::bigint
-        FROM unnest(ids) AS id);
-END $$;
-
 -- Internal: locks these jobs wherever they are, and returns the seqs of those in flight. One that is
 -- already cancelled is left out. `known_seqs` are where some were last seen, which saves looking for them.
 CREATE FUNCTION forebay.lock_jobs(ids bigint[], known_seqs bigint[] DEFAULT '{}') RETURNS bigint[] LANGUAGE plpgsql
@@ -89,6 +57,7 @@ BEGIN
                seqs || ARRAY(SELECT seq FROM in_flight)
         INTO ids, seqs;
         EXIT WHEN cardinality(ids) = 0;
+        PERFORM forebay.note_seqs();
         -- Locking misses a job that moves under it. Only one look at all the tables cannot.
         WITH found AS MATERIALIZED (SELECT forebay.find_seqs(ids) AS own)
         SELECT array_agg(id), array_remove(array_agg(seq), NULL) INTO ids, known_seqs FROM found, forebay.jobs_at(ids, found.own);

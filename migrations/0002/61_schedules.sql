@@ -101,7 +101,9 @@ BEGIN
         order_key = excluded.order_key, options = excluded.options, error = NULL,
         due_at = CASE WHEN NOT stored.paused THEN excluded.due_at END,
         done_to = CASE WHEN (stored.cron, stored.time_zone) = (excluded.cron, excluded.time_zone)
-                       THEN stored.done_to ELSE excluded.done_to END;
+                       THEN stored.done_to ELSE excluded.done_to END
+    -- A repeat within a transaction writes nothing, or each later one would have to step over its row.
+    WHERE (to_jsonb(stored) - 'done_to')::text <> (to_jsonb(excluded) - 'done_to')::text;
 END $$;
 
 -- Enqueues a schedule's job now, even if it is paused, and returns the job's id, or NULL if there is no

@@ -154,5 +154,5 @@ BEGIN
         SELECT ctid FROM forebay.lease_workers WHERE seen_at < now() - interval '1 minute' LIMIT most FOR UPDATE SKIP LOCKED));
 
     RETURN true = ANY (ARRAY[more, forebay.sum_completions(most * 20), forebay.prune_dead(most, 32 << 20),
-                             forebay.prune_history(most * 20, 32 << 20)]);
+                             forebay.prune_history(most * 20, 32 << 20), forebay.prune_seq_notes(most)]);
 END $$;

@@ -8,6 +8,7 @@ mod deployments;
 mod drivers;
 mod faults;
 mod flow;
+mod growth;
 mod handoff;
 mod harness;
 mod languages;
