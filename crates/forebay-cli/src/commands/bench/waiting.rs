@@ -1,4 +1,4 @@
-//! Jobs that must not run during a benchmark, and must not slow it down either.
+//! Jobs that must not run during a benchmark, and queues with none. Neither may slow it down.
 
 use anyhow::Result;
 use forebay::WaitReason;
@@ -28,10 +28,15 @@ pub(super) struct Waiting {
     /// Why they cannot
     #[arg(long, value_name = "CAUSE", default_value = "time", requires = "waiting")]
     waiting_for: Cause,
+    /// First make this many other queues, which get no jobs
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(i32).range(0..=100_000))]
+    empty_queues: i32,
 }
 
 impl Waiting {
     pub(super) async fn prepare(self, scratch: &Scratch, load: Load) -> Result<()> {
+        let empty = "SELECT forebay.set_queue('empty' || n, window_jobs => 1) FROM generate_series(1, $1) AS n";
+        sqlx::query(scratch.sql(empty)).bind(self.empty_queues).execute(&scratch.pool).await?;
         if self.waiting == 0 {
             return Ok(());
         }

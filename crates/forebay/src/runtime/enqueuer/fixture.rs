@@ -94,12 +94,17 @@ impl Fixture {
             history,
             postgres,
         };
-        it.queues.register(&mut it.db, &["default".into()]).await.unwrap();
-        it.exchange().await;
-        it.start_epoch().await;
-        it.exchange().await;
-        assert!(it.queues[0].outlet_state.is_sound());
+        it.add_queues(&["default".into()]).await;
         it
+    }
+
+    /// Gives each of these new queues an empty stream.
+    pub(super) async fn add_queues(&mut self, names: &[String]) {
+        self.queues.register(&mut self.db, names).await.unwrap();
+        self.exchange().await;
+        self.start_epoch().await;
+        self.exchange().await;
+        assert!(self.queues.all().iter().all(|queue| queue.outlet_state.is_sound()));
     }
 
     /// Runs statements as the application, and returns the first column of their rows as text.
@@ -158,7 +163,7 @@ impl Fixture {
     pub(super) async fn exchange(&mut self) {
         self.queues[0].outlet_state.look_now();
         self.dispatcher.run(&mut self.db, &mut self.queues).await.unwrap();
-        while self.queues[0].outlet_state.is_running() {
+        while self.queues.active().any(|queue| queue.outlet_state.is_running()) {
             self.dispatcher.until_finished(&self.db, &mut self.queues).await;
         }
     }
@@ -171,12 +176,12 @@ impl Fixture {
         self.entries_in_redis().await
     }
 
-    /// Runs the resender on a broken stream, until it has the claim and has begun a new epoch.
+    /// Runs the resender, until it has the claim and every broken stream has a new epoch.
     pub(super) async fn start_epoch(&mut self) {
-        let (mut resender, before) =
-            (Resender::new(self.claim.clone()), self.queues[0].epoch.number);
+        let mut resender = Resender::new(self.claim.clone());
+        assert!(resender.due_at(&self.queues).is_some(), "no stream is broken");
         let passes = async {
-            while self.queues[0].epoch.number == before {
+            while self.queues.active().any(|queue| queue.outlet_state.broken().is_some()) {
                 let due_at = resender.due_at(&self.queues).expect("the stream is broken");
                 tokio::time::sleep_until(due_at).await;
                 resender.run(&mut self.db, &mut self.queues).await.unwrap();

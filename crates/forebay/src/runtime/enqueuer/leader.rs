@@ -150,6 +150,7 @@ impl Leader {
         if !arrivals_go_first {
             self.arrivals.run(db, queues).await?;
         }
+        queues.put_idle_aside();
         self.refresh_if_due().await
     }
 
@@ -176,7 +177,9 @@ impl Leader {
             self.queues.refresh(&mut self.db).await?;
             self.wakeups.slow_poll = self.queues.refresh_every();
             self.refresh_at = Instant::now() + self.wakeups.slow_poll;
-            self.queues.iter_mut().for_each(|queue| queue.outlet_state.look_early(self.refresh_at));
+            for index in 0..self.queues.all().len() {
+                self.queues[index].outlet_state.look_early(self.refresh_at);
+            }
             self.maintenance.after_refresh(&self.queues, &self.arrivals);
         }
         Ok(())
@@ -187,6 +190,7 @@ impl Leader {
         let (is_woken, scheduled_for) = (self.queues.take_woken(), self.mover.take_scheduled());
         if is_woken {
             self.arrivals.wake();
+            self.admission.wake();
         }
         if is_woken || scheduled_for.is_some() {
             self.maintenance.expect(scheduled_for);
@@ -217,7 +221,7 @@ impl Leader {
     async fn rest(&mut self) {
         self.pass_on_news();
         let (db, queues) = (&mut self.db, &mut self.queues);
-        let reload_at = queues.iter().filter_map(reload_at).min().filter(|_| queues.can_batch());
+        let reload_at = queues.active().filter_map(reload_at).min().filter(|_| queues.can_batch());
         let due = [
             self.arrivals.due_at(),
             Admission::due_at(queues),

@@ -87,7 +87,7 @@ impl Arrivals {
         let indexes = queues.register(db, &names).await?;
 
         let (mut jobs, mut last, now) = (0, None, Instant::now());
-        for from in queues.iter_mut().filter_map(|queue| queue.flow.make_room(now)) {
+        for from in indexes.iter().filter_map(|&index| queues[index].flow.make_room(now)) {
             self.come_back_to(from, now);
         }
         for (row, index) in rows.iter().zip(indexes) {

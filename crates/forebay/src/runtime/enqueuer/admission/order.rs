@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::selection::{Action, Candidate, Selection};
 use crate::error::Result;
 use crate::runtime::enqueuer::flow::{Key, LaneId, Position, Scanned};
-use crate::runtime::enqueuer::queue::Queue;
+use crate::runtime::enqueuer::queue::{Queue, Queues};
 use crate::runtime::postgres::session::Session;
 
 const SWEEP_KEYS: usize = 1000;
@@ -31,7 +31,7 @@ type QueueKey = (usize, Key);
 /// Adds the freed keys' jobs to each selection, and marks the rows that must wait.
 pub(super) async fn apply(
     db: &mut Session,
-    queues: &mut [Queue],
+    queues: &mut Queues,
     selections: &mut [Selection],
 ) -> Result<()> {
     let mut keys = Vec::new();
@@ -68,7 +68,7 @@ pub(super) async fn apply(
 /// The job that is ready, for each of these keys that has one.
 async fn heads(
     db: &mut Session,
-    queues: &[Queue],
+    queues: &Queues,
     mut keys: Vec<QueueKey>,
 ) -> Result<HashMap<QueueKey, (LaneId, Candidate)>> {
     keys.retain(|(index, key)| !queues[*index].flow.usage.is_busy(key));
@@ -146,7 +146,7 @@ impl KeySweep {
     }
 
     /// Sweeps one page of the queue that has waited longest.
-    pub(crate) async fn run(&mut self, db: &mut Session, queues: &mut [Queue]) -> Result<()> {
+    pub(crate) async fn run(&mut self, db: &mut Session, queues: &mut Queues) -> Result<()> {
         let started = Instant::now();
         let Some((&index, (due_at, after))) = self.walks.iter_mut().min_by_key(|(_, walk)| walk.0)
         else {

@@ -15,6 +15,8 @@ use crate::runtime::enqueuer::session::LeaderSession;
 const SCAN_QUEUES: usize = 256;
 /// Once a scan has this many rows to read, each further lane reads only its quota.
 const SCAN_ROWS: usize = 20_000;
+/// How many of the newest jobs show which dormant queues to scan.
+const NEWEST_JOBS: i64 = 256;
 
 #[derive(Default)]
 pub(crate) struct Admission {
@@ -25,14 +27,22 @@ pub(crate) struct Admission {
     snapshot: Snapshot,
     /// The first xid that this turn's scan could not see.
     xmax: i64,
+    /// The highest id that any scan has found.
+    last_id: i64,
+    is_woken: bool,
 }
 
 impl Admission {
+    /// There may be new jobs.
+    pub(crate) fn wake(&mut self) {
+        self.is_woken = true;
+    }
+
     pub(crate) fn due_at(queues: &Queues) -> Option<Instant> {
         let can_batch = queues.can_batch();
         let times =
             |queue: &Queue| [admit_at(queue).filter(|_| can_batch), queue.flow.revisit_at()];
-        queues.iter().flat_map(times).flatten().min()
+        queues.active().flat_map(times).flatten().min()
     }
 
     /// The rows that are to leave staging now, by queue. It changes no job.
@@ -41,6 +51,9 @@ impl Admission {
         db: &mut LeaderSession,
         queues: &mut Queues,
     ) -> Result<Vec<Selection>> {
+        if std::mem::take(&mut self.is_woken) && queues.has_dormant() {
+            self.activate_newest(db, queues).await?;
+        }
         let mut selections = self.choose_lanes(db, queues);
         if selections.is_empty() {
             return Ok(selections);
@@ -102,16 +115,28 @@ impl Admission {
         Ok(())
     }
 
+    /// A notification does not say which queue it is about, but the newest jobs mostly do. Ids are not
+    /// in commit order, so this is only a short cut, and the survey comes to every queue in turn.
+    async fn activate_newest(&self, db: &mut LeaderSession, queues: &mut Queues) -> Result<()> {
+        let newest = db.query(include_str!("sql/newest.sql")).bind(self.last_id - NEWEST_JOBS);
+        let names: Vec<String> = db.row(newest.bind(NEWEST_JOBS)).await?.try_get(0)?;
+        queues.register(db, &names).await?;
+        queues.activate_named(&names);
+        Ok(())
+    }
+
     /// The lanes to read: of some queues with a backlog, and of some that may have new jobs. Each
     /// sort has its own turn, so that neither can starve the other.
     fn choose_lanes(&mut self, db: &LeaderSession, queues: &mut Queues) -> Vec<Selection> {
-        let (now, count) = (Instant::now(), queues.len());
-        queues.iter_mut().for_each(|queue| queue.flow.revisit(now));
+        for index in queues.due(|_, queue| queue.flow.revisit_at()) {
+            queues[index].flow.revisit();
+        }
+        let now = Instant::now();
         if !queues.can_batch() {
             return Vec::new();
         }
         let after = |last: usize, has_backlog: bool| -> Vec<usize> {
-            let indexes = (1..=count).map(|step| (last + step) % count);
+            let indexes = queues.indexes_after(last);
             let indexes =
                 indexes.filter(|&index| queues[index].flow.lanes.has_backlog() == has_backlog);
             indexes.filter(|&index| admit_at(&queues[index]).is_some_and(|at| at <= now)).collect()
@@ -180,6 +205,7 @@ impl Admission {
                 return Ok(());
             };
             let position = Position { xid: number(2)?, id: number(3)? };
+            self.last_id = self.last_id.max(position.id);
             let key = row.try_get_unchecked::<Option<&str>, _>(5)?.map(Into::into);
             let found = Candidate::new(row.try_get_unchecked(1)?, position, key, number(4)?);
             lanes[n as usize - 1].rows.push(found);
@@ -192,7 +218,7 @@ impl Admission {
         let snapshot = snapshot.ok_or(sqlx::Error::RowNotFound)?;
         // Every plain lane goes back, scanned or not, since this is the only time that it is told.
         if let Some(xid) = self.snapshot.first_ended(&snapshot) {
-            queues.iter_mut().for_each(|queue| queue.flow.lanes.rewind_plain(xid));
+            queues.rewind_plain(xid);
         }
         self.snapshot = snapshot;
         Ok(self.snapshot.xmax)

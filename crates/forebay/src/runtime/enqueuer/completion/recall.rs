@@ -43,11 +43,12 @@ impl Recaller {
                 || recall.to_mark.is_some()
         };
         let search_at = queues.has_jobs_in_flight().then_some(self.search_at);
-        queues.iter().any(has_news).then(Instant::now).or(search_at)
+        queues.active().any(has_news).then(Instant::now).or(search_at)
     }
 
     pub(crate) async fn run(&mut self, db: &mut Session, queues: &mut Queues) -> Result<()> {
-        for (index, queue) in queues.iter_mut().enumerate() {
+        for index in Vec::from_iter(queues.indexes()) {
+            let queue = &mut queues[index];
             if let Some((at, seqs)) = self.retries.get(&index)
                 && *at <= Instant::now()
                 && queue.recall.to_mark.is_none()
@@ -98,7 +99,7 @@ impl Recaller {
     async fn search(&mut self, db: &mut Session, queues: &mut Queues) -> Result<()> {
         // It starts past the deleted rows that a long transaction keeps in the index.
         let first =
-            queues.iter().filter_map(|queue| queue.in_flight.current.first()).min().unwrap_or(0);
+            queues.active().filter_map(|queue| queue.in_flight.current.first()).min().unwrap_or(0);
         let query = db.query(include_str!("sql/recalls.sql")).bind(self.after.max(first - 1));
         let (mut rows, mut last) = (0, 0);
         for group in db.rows(query.bind(PAGE as i64)).await? {

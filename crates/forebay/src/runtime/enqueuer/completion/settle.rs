@@ -6,17 +6,18 @@
 use sqlx::Row;
 
 use crate::error::Result;
-use crate::runtime::enqueuer::queue::{Queue, runs};
+use crate::runtime::enqueuer::queue::{Queues, runs};
 use crate::runtime::postgres::session::Session;
 
 /// Once a statement has this many rows, no more queues are added to it.
 const BATCH: usize = 10_000;
 
-pub(crate) async fn settle(db: &mut Session, queues: &mut [Queue]) -> Result<()> {
+pub(crate) async fn settle(db: &mut Session, queues: &mut Queues) -> Result<()> {
     let (mut indexes, mut seqs) = (Vec::new(), Vec::new());
     let (mut names, mut ends, mut firsts, mut lasts): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
         Default::default();
-    for (index, queue) in queues.iter().enumerate() {
+    for index in queues.indexes() {
+        let queue = &queues[index];
         let acknowledged = &queue.in_flight.acknowledged;
         if !acknowledged.is_empty() && seqs.len() < BATCH {
             indexes.push(index);

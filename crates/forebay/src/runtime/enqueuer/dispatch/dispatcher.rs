@@ -58,7 +58,7 @@ impl Dispatcher {
     pub(crate) fn due_at(&self, queues: &Queues) -> Option<Instant> {
         let at_once = queues.rerouted.first().or(self.expired.first()).map(|_| Instant::now());
         queues
-            .iter()
+            .active()
             .filter_map(exchange_at)
             .chain(self.retire_at.values().copied())
             .chain(at_once)

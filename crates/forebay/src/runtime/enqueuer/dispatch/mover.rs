@@ -164,7 +164,7 @@ async fn move_to_flight(
 /// between the two costs a wait and never breaks a rate.
 async fn mark_rates(
     db: &mut LeaderSession,
-    queues: &[Queue],
+    queues: &Queues,
     selections: &[Selection],
 ) -> Result<()> {
     let mut marks: (Vec<&str>, Vec<&str>, Vec<f64>) = Default::default();

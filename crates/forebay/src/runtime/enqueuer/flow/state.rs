@@ -85,12 +85,11 @@ impl Flow {
         self.revisit_at
     }
 
-    /// Goes back for the jobs that were locked, if it is time to.
-    pub(crate) fn revisit(&mut self, now: Instant) {
-        if self.revisit_at.take_if(|at| *at <= now).is_some() {
-            self.lanes.revisit();
-            self.replan();
-        }
+    /// Goes back for the jobs that were locked.
+    pub(crate) fn revisit(&mut self) {
+        self.revisit_at = None;
+        self.lanes.revisit();
+        self.replan();
     }
 
     /// Whether this lane may be tracked. Tenants that cannot send a job now must not take the last

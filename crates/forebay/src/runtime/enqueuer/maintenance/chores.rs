@@ -143,7 +143,7 @@ impl Maintenance {
         }
         // It is not notified of the events that its own statements append.
         self.workflows.wake();
-        self.counter.start(queues, &self.scheduler, arrivals);
+        self.counter.start(queues.all(), &self.scheduler, arrivals);
     }
 
     /// Waits for the jobs to have been counted. Cancel safe.
@@ -161,9 +161,9 @@ impl Maintenance {
         if let Some(counts) = &mut counts {
             self.counter.rewind(counts, queues, &mut self.scheduler, arrivals, &mut self.sweep);
             self.expired = std::mem::take(&mut counts.expired);
-            self.backlogs.sample(queues, counts);
+            self.backlogs.sample(queues.all(), counts);
         }
-        self.gauges.publish(queues, counts);
+        self.gauges.publish(queues.all(), counts);
     }
 
     pub(crate) fn due_at(&self, queues: &Queues) -> Option<Instant> {
@@ -256,7 +256,7 @@ impl Maintenance {
             Chore::SweepKeys => self.sweep.run(db, queues).await?,
             Chore::Expire => _ = mover.divert(db, &std::mem::take(&mut self.expired)).await?,
             Chore::RecordObstacles => {
-                self.obstacles.record(db, queues, self.claim.has_live_neighbour()).await?;
+                self.obstacles.record(db, queues.all(), self.claim.has_live_neighbour()).await?;
                 return Ok(queues.refresh_every() * 2);
             }
             Chore::RecordBacklogs => return self.backlogs.record(db).await,

@@ -17,7 +17,7 @@ use crate::postgres::database::Database;
 use crate::runtime::enqueuer::admission::{Arrivals, KeySweep};
 use crate::runtime::enqueuer::faults::Faults;
 use crate::runtime::enqueuer::flow::{BATCH_JOBS, LaneId, Position};
-use crate::runtime::enqueuer::queue::Queue;
+use crate::runtime::enqueuer::queue::{Queue, Queues};
 use crate::runtime::postgres::session::{Session, is_refusal, within};
 use crate::runtime::servers::Servers;
 
@@ -148,23 +148,23 @@ impl JobCounter {
     pub(super) fn rewind(
         &self,
         counts: &Counts,
-        queues: &mut [Queue],
+        queues: &mut Queues,
         scheduler: &mut Scheduler,
         arrivals: &mut Arrivals,
         sweep: &mut KeySweep,
     ) {
         let (lanes, arrivals_floor, scheduler_floor) = &self.floors;
-        for (index, (queue, &(plain, others))) in queues.iter_mut().zip(lanes).enumerate() {
-            let Some(first) = counts.of(&queue.name) else { continue };
+        for (index, &(plain, others)) in lanes.iter().enumerate() {
+            let Some(first) = counts.of(&queues[index].name) else { continue };
             if let Some(xid) = first.plain_xid.filter(|&xid| xid < plain) {
-                queue.flow.lanes.rewind(&LaneId::default(), Position::before(xid));
-                queue.flow.replan();
+                queues[index].flow.lanes.rewind(&LaneId::default(), Position::before(xid));
+                queues[index].flow.replan();
             }
             if let Some(xid) = first.laned_xid.filter(|&xid| xid < others.min(*arrivals_floor)) {
                 arrivals.rewind(Position::before(xid));
             }
             if first.has_keys {
-                sweep.note_waiting(index, queue);
+                sweep.note_waiting(index, &mut queues[index]);
             }
         }
         let earliest = counts.queues.iter().filter_map(|queue| queue.first_scheduled).min();

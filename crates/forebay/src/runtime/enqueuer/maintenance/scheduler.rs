@@ -1,5 +1,6 @@
-//! Stages scheduled jobs and retries when they are due, and finds new queues.
+//! Stages scheduled jobs and retries when they are due, and finds new queues and wakes dormant ones.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::Row;
@@ -20,11 +21,17 @@ const CORRECT_EVERY: Duration = Duration::from_secs(5);
 const CORRECT_JOBS: i32 = 1000;
 /// The most new queues that one survey finds.
 const NEW_QUEUES: usize = 1000;
+/// The most known queues that one survey covers. The next one goes on from there.
+const SURVEY_QUEUES: usize = 256;
 
 pub(super) struct Scheduler {
     /// Scans start here, in Unix microseconds, to stay clear of deleted rows. It trails the clock
     /// by a second, and counting the jobs finds any row that was committed later than that.
     floor: i64,
+    /// The name after which the next survey starts, which is empty at the start of a round.
+    surveyed: Arc<str>,
+    /// Whether there has been news since this round of surveys began.
+    needs_round: bool,
     pub(super) survey: Timer,
     pub(super) promote: Timer,
     pub(super) tick: Timer,
@@ -51,6 +58,8 @@ impl Scheduler {
         let timer = |due_at| Timer { due_at, not_before: Instant::now() };
         Self {
             floor: 0,
+            surveyed: "".into(),
+            needs_round: true,
             survey: timer(Some(Instant::now())),
             promote: timer(None),
             tick: timer(None),
@@ -64,7 +73,7 @@ impl Scheduler {
     /// There may be new rows, of which one is for this time in Unix microseconds.
     pub(super) fn expect(&mut self, time: Option<i64>) {
         self.floor = self.floor.min(time.unwrap_or(i64::MAX));
-        self.survey.due_at = Some(Instant::now());
+        (self.survey.due_at, self.needs_round) = (Some(Instant::now()), true);
     }
 
     /// Learns when the next job and the next tick are due, and which queues are new. Returns
@@ -74,7 +83,14 @@ impl Scheduler {
         db: &mut LeaderSession,
         queues: &mut Queues,
     ) -> Result<bool> {
-        let survey = db.query(include_str!("sql/survey.sql")).bind(queues.names()).bind(self.floor);
+        self.needs_round &= !self.surveyed.is_empty();
+        let page = Vec::from_iter(queues.names_after(&self.surveyed).take(SURVEY_QUEUES).cloned());
+        queues.activate_named(&page);
+        let is_last_page = page.len() < SURVEY_QUEUES;
+        let bounds = [&self.surveyed].into_iter().chain(&page).map(|name| &**name);
+        // A tilde sorts after every queue's name.
+        let bounds = Vec::from_iter(bounds.chain(is_last_page.then_some("~")));
+        let survey = db.query(include_str!("sql/survey.sql")).bind(bounds).bind(self.floor);
         let (row, now) = (db.row(survey.bind(NEW_QUEUES as i64)).await?, Instant::now());
         // Far ahead, the two clocks may drift apart, and a later survey will be nearer.
         let after = |seconds: f64| now + Duration::from_secs_f64(seconds.clamp(0.0, 3600.0));
@@ -87,7 +103,9 @@ impl Scheduler {
         if is_floor_ahead {
             self.floor = 0;
         }
-        self.survey.ran(new.len() == NEW_QUEUES || is_floor_ahead, SURVEY_EVERY);
+        self.surveyed = page.get(SURVEY_QUEUES - 1).cloned().unwrap_or_default();
+        self.needs_round |= new.len() == NEW_QUEUES;
+        self.survey.ran(!is_last_page || self.needs_round || is_floor_ahead, SURVEY_EVERY);
         Ok(row.try_get("has_suspects")?)
     }
 
@@ -105,6 +123,7 @@ impl Scheduler {
             if row.try_get::<i64, _>("promoted")? == 0 { LOCKED_WAIT } else { Duration::ZERO };
         self.promote.ran(row.try_get("more")?, rest);
         queues.wake();
+        queues.activate_named(&row.try_get::<Vec<String>, _>("queues")?);
         Ok(())
     }
 

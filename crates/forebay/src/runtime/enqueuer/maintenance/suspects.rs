@@ -38,7 +38,8 @@ impl Suspects {
     }
 
     pub(super) async fn release(&mut self, db: &mut Session, queues: &mut Queues) -> Result<()> {
-        let served = queues.iter().filter(|queue| queue.workers() > 0).map(|queue| &*queue.name);
+        let served =
+            queues.all().iter().filter(|queue| queue.workers() > 0).map(|queue| &*queue.name);
         let (release, started) =
             (db.query(include_str!("sql/release_suspects.sql")), Instant::now());
         let release = release.bind(&self.released).bind(Vec::from_iter(served));

@@ -1,5 +1,6 @@
 //! The queues as the leader remembers them. Every part of the leader works on these.
 
+mod list;
 mod outlet_state;
 mod registry;
 mod seq_list;

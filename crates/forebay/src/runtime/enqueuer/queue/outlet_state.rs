@@ -22,6 +22,10 @@ const UNHURRIED_LOOK: Duration = Duration::from_millis(20);
 /// The slowest when other jobs of a workflow may be waiting.
 const AWAITED_LOOK: Duration = Duration::from_millis(8);
 const EMPTY_LOOK: Duration = Duration::from_secs(30);
+/// Jobs that took less than this from being sent to being found done were quick.
+const QUICK: Duration = Duration::from_millis(5);
+/// An outlet that was sent a job within this time is likely to get more.
+const IDLE_AFTER: Duration = Duration::from_secs(5);
 const FULL_WAIT: Duration = Duration::from_millis(250);
 
 /// How soon the leader needs to learn what workers have done.
@@ -72,6 +76,10 @@ pub(crate) struct OutletState {
     look_at: Instant,
     looked: Instant,
     look_every: Duration,
+    /// When the last batch was queued.
+    sent: Option<Instant>,
+    /// Whether the jobs were quick that last left the stream empty.
+    is_quick: bool,
     /// How far workers had read at the last look.
     horizon: i64,
 }
@@ -97,6 +105,8 @@ impl OutletState {
             look_at: now,
             looked: now,
             look_every: FASTEST_LOOK,
+            sent: None,
+            is_quick: false,
             horizon: 0,
         }
     }
@@ -126,6 +136,13 @@ impl OutletState {
         self.running.is_some()
     }
 
+    /// Whether it has long been sent nothing, and is owed only its routine look.
+    pub(super) fn is_idle(&self, now: Instant) -> bool {
+        self.is_sound()
+            && self.due_at() == Some(self.looked + EMPTY_LOOK)
+            && self.sent.is_none_or(|at| now - at > IDLE_AFTER)
+    }
+
     /// Whether the last call failed.
     pub(crate) fn is_failing(&self) -> bool {
         self.is_failing
@@ -147,7 +164,7 @@ impl OutletState {
             (self.look_every, self.looked) = (UNHURRIED_LOOK, Instant::now());
             self.look_at = self.look_at.min(self.looked + UNHURRIED_LOOK);
         }
-        self.tail = batch.last;
+        (self.tail, self.sent) = (batch.last, Some(Instant::now()));
         self.next_batch = Some(batch);
     }
 
@@ -159,7 +176,9 @@ impl OutletState {
         if is_first_batch {
             self.look_every = FASTEST_LOOK;
         }
-        if is_first_batch || (closely && self.look_every != EMPTY_LOOK) {
+        if closely && is_first_batch && self.is_quick {
+            self.look_now();
+        } else if is_first_batch || (closely && self.look_every != EMPTY_LOOK) {
             self.look_at = self.look_at.min(Instant::now() + self.look_every.min(UNHURRIED_LOOK));
         }
     }
@@ -183,6 +202,7 @@ impl OutletState {
     }
 
     /// Brings an empty stream's look forward if it is due by then, so that idle queues share a turn.
+    /// A dormant queue gets its looks in no other way.
     pub(crate) fn look_early(&mut self, by: Instant) {
         if self.look_every == EMPTY_LOOK && self.look_at <= by {
             self.look_now();
@@ -326,5 +346,14 @@ impl OutletState {
             }
         };
         (self.looked, self.look_at, self.horizon) = (now, now + self.look_every, look.delivered);
+
+        // A timer takes a millisecond or more, in which a whole job that others wait for can run.
+        let since_sent = self.sent.map_or(Duration::MAX, |at| now - at);
+        let is_waited_for = !matches!(urgency, Urgency::None | Urgency::Backlog);
+        if left == 0 && done > 0 {
+            self.is_quick = since_sent < QUICK;
+        } else if left > 0 && is_waited_for && self.is_quick && since_sent < FASTEST_LOOK {
+            self.look_now();
+        }
     }
 }

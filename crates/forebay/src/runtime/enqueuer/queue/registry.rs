@@ -1,6 +1,7 @@
 //! Every queue that the leader knows, with its settings as Postgres last gave them.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use sqlx::Row;
 use sqlx::postgres::PgRow;
 use tokio::time::Instant;
 
+use super::list::QueueList;
 use super::state::{Epoch, Queue, RESTARTED, TIMELINE_CHANGED};
 use crate::client::admin::QueueSettings;
 use crate::error::{Error, ErrorKind, Result};
@@ -26,10 +28,9 @@ const PAUSE_CHECK_EVERY: Duration = Duration::from_secs(60);
 /// The most bytes of batches in memory, over all queues, before no more are made.
 const BATCH_MEMORY: usize = 8 << 20;
 
-/// It is a slice of queues. None is ever removed, so each can be named by its index. When a queue is
-/// deleted, the leader starts over with a new list.
+/// When a queue is deleted, the leader starts over with a new list.
 pub(crate) struct Queues {
-    list: Vec<Queue>,
+    list: QueueList,
     /// By name: each queue's index, and the revision of the limits that it has.
     by_name: BTreeMap<Arc<str>, (usize, i64)>,
     pub(crate) outlets: Outlets,
@@ -50,26 +51,25 @@ impl Queues {
         self.by_name.get(name).map(|(index, _)| *index)
     }
 
-    /// The queues' names, sorted.
-    pub(crate) fn names(&self) -> Vec<&str> {
-        self.by_name.keys().map(|name| &**name).collect()
+    /// The names that come after this one, in order.
+    pub(crate) fn names_after(&self, name: &str) -> impl Iterator<Item = &Arc<str>> {
+        self.by_name.range::<str, _>((Excluded(name), Unbounded)).map(|(name, _)| name)
     }
 
-    /// The indexes of the queues for which this time has come.
-    pub(crate) fn due(&self, at: impl Fn(usize, &Queue) -> Option<Instant>) -> Vec<usize> {
-        let now = Instant::now();
-        (0..self.len())
-            .filter(|&index| at(index, &self[index]).is_some_and(|at| at <= now))
-            .collect()
+    /// Makes these queues active, so that they are scanned if they may have new jobs.
+    pub(crate) fn activate_named(&mut self, names: &[impl AsRef<str>]) {
+        for (index, _) in names.iter().filter_map(|name| self.by_name.get(name.as_ref())) {
+            self.list.activate(*index);
+        }
     }
 
     pub(crate) fn has_jobs_in_flight(&self) -> bool {
-        self.iter().any(|queue| !queue.in_flight.current.is_empty())
+        self.active().any(|queue| !queue.in_flight.current.is_empty())
     }
 
     /// Whether there is memory for another batch.
     pub(crate) fn can_batch(&self) -> bool {
-        self.iter().map(|queue| queue.outlet_state.bytes()).sum::<usize>() < BATCH_MEMORY
+        self.active().map(|queue| queue.outlet_state.bytes()).sum::<usize>() < BATCH_MEMORY
     }
 
     /// The bytes of jobs that one batch should have, going by the slower of the links that it crosses.
@@ -80,8 +80,7 @@ impl Queues {
 
     /// There may be new jobs. Producers notify the leader of theirs, but its own writes do not.
     pub(crate) fn wake(&mut self) {
-        let now = Instant::now();
-        self.list.iter_mut().for_each(|queue| queue.flow.wake(now));
+        self.list.wake();
         self.is_woken = true;
     }
 
@@ -117,18 +116,18 @@ impl Queues {
     }
 
     pub(crate) fn refresh_every(&self) -> Duration {
-        (REFRESH_EVERY.0 * self.len() as u32).clamp(REFRESH_EVERY.1, REFRESH_EVERY.2)
+        (REFRESH_EVERY.0 * self.all().len() as u32).clamp(REFRESH_EVERY.1, REFRESH_EVERY.2)
     }
 
     /// When the first timed pause may have ended, so that the settings must be read again.
     pub(crate) fn pause_ends_at(&self) -> Option<Instant> {
-        self.iter().filter_map(|queue| queue.flow.usage.rules.pause_ends_at).min()
+        self.active().filter_map(|queue| queue.flow.usage.rules.pause_ends_at).min()
     }
 
     /// Ends the term if a queue's epoch is gone from Postgres, as after a test runner has emptied
     /// the tables. The next term starts from what they hold now.
     fn check_epochs(&self, rows: &[PgRow]) -> Result<()> {
-        let mut missing = Vec::from_iter(self.iter().map(|queue| queue.epoch.number != 0));
+        let mut missing = Vec::from_iter(self.all().iter().map(|queue| queue.epoch.number != 0));
         for row in rows {
             if let Some(index) = self.index_of(row.try_get("queue")?) {
                 missing[index] &= row.try_get::<i64, _>("epoch")? == 0;
@@ -165,8 +164,8 @@ impl Queues {
                     adopt_rules(db, &mut queue).await?;
                     read_marks(db, &mut queue).await?;
                 }
-                self.by_name.insert(name, (self.list.len(), revision));
-                self.rerouted.push(self.list.len());
+                self.by_name.insert(name, (self.all().len(), revision));
+                self.rerouted.push(self.all().len());
                 self.list.push(queue);
             }
             let (index, known_revision) = self.by_name.get_mut(name).expect("it was just added");
@@ -206,15 +205,15 @@ impl Queues {
 }
 
 impl Deref for Queues {
-    type Target = [Queue];
+    type Target = QueueList;
 
-    fn deref(&self) -> &[Queue] {
+    fn deref(&self) -> &QueueList {
         &self.list
     }
 }
 
 impl DerefMut for Queues {
-    fn deref_mut(&mut self) -> &mut [Queue] {
+    fn deref_mut(&mut self) -> &mut QueueList {
         &mut self.list
     }
 }

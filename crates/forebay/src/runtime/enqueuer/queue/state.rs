@@ -138,6 +138,15 @@ impl Queue {
         self.in_flight.current.last().is_some_and(|last| last > self.outlet_state.tail())
     }
 
+    /// Whether no part of the leader has anything to do for it, until there is news.
+    pub(super) fn is_idle(&self, now: Instant) -> bool {
+        let Self { in_flight, recall, flow, .. } = self;
+        self.outlet_state.is_idle(now)
+            && self.load().in_flight + in_flight.acknowledged.len() == 0
+            && (recall.to_mark.is_none() && recall.answer.is_empty() && !self.is_switching())
+            && flow.plan_at().or(flow.revisit_at()).or(flow.usage.rules.pause_ends_at).is_none()
+    }
+
     /// The first seq that still has a row.
     pub(crate) fn keep_from(&self) -> i64 {
         self.in_flight.current.first().unwrap_or(self.outlet_state.tail() + 1)

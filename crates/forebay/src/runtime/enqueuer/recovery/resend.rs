@@ -47,10 +47,11 @@ impl Resender {
     }
 
     pub(crate) fn due_at(&self, queues: &Queues) -> Option<Instant> {
-        let times = |(index, queue)| {
+        let times = |index| {
+            let queue = &queues[index];
             [self.epoch_at(index, queue), self.stale_at(index, queue), switch_at(queue)]
         };
-        queues.iter().enumerate().flat_map(times).flatten().min()
+        queues.indexes().flat_map(times).flatten().min()
     }
 
     /// What the last look found is settled first, or it would run again.
@@ -70,7 +71,7 @@ impl Resender {
             queues[index].found_broken(Broken { cause: "switch".into(), ..Broken::default() });
             self.epoch_after.remove(&index);
         }
-        if queues.iter().any(|queue| queue.next_route().needs_redis()) {
+        if queues.active().any(|queue| queue.next_route().needs_redis()) {
             self.claim.want();
         }
         let mut broken = queues.due(|index, queue| self.epoch_at(index, queue));

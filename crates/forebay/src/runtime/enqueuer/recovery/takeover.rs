@@ -25,14 +25,17 @@ pub(crate) async fn take_over(
 
     queues.refresh(db).await?;
     // Only the leader adds in-flight rows, so pages read at different times miss none.
-    let mut after = queues.iter().flat_map(last_in_flight).max().unwrap_or(i64::MIN);
+    let mut after = queues.active().flat_map(last_in_flight).max().unwrap_or(i64::MIN);
     while let Some(last) = load_page(db, queues, after).await? {
         after = last;
     }
     db.spend_seqs(after.saturating_sub(db.last_seq()).max(0) as usize);
     // The last leader may have stopped just after a rule changed.
-    let has_changed = |queue: &&mut Queue| queue.flow.usage.has_rules() || queue.is_switching();
-    queues.iter_mut().filter(has_changed).for_each(Queue::recall_unread);
+    for index in 0..queues.all().len() {
+        if queues[index].flow.usage.has_rules() || queues[index].is_switching() {
+            queues[index].recall_unread();
+        }
+    }
     Ok(())
 }
 

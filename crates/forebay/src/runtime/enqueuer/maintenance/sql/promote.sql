@@ -1,7 +1,7 @@
 -- Moves due jobs to staging, from time $1 (Unix microseconds) on: at most $2, and about $3 bytes.
 -- Locked rows stay, and so do suspects. Up to $2 jobs that an older leader parked, for an option that
 -- this one knows, get their own time back, and a later call finds them due.
--- Returns how many went, whether more are due, and where to start next time.
+-- Returns how many went, whether more are due, their queues, and where to start next time.
 WITH due AS MATERIALIZED (
     SELECT ctid, run_at, sum(payload_bytes) OVER (ROWS UNBOUNDED PRECEDING) - payload_bytes < $3 AS fits
     FROM (
@@ -27,7 +27,7 @@ WITH due AS MATERIALIZED (
 ), result AS (
     SELECT count(*) = $2 OR coalesce(NOT bool_and(fits), false) AS more, max(run_at) FILTER (WHERE fits) AS last FROM due
 )
-SELECT (SELECT count(*) FROM taken) AS promoted, more,
+SELECT (SELECT count(*) FROM taken) AS promoted, more, ARRAY(SELECT DISTINCT queue FROM taken) AS queues,
        (extract(epoch FROM least(CASE WHEN more THEN last END, now() - interval '1 second',
                                  (SELECT min(run_at) FROM unparked))) * 1e6)::bigint AS floor,
        -- No need to wait for the disk: the durable move that follows takes this commit with it.

@@ -1,9 +1,9 @@
--- Finds up to $3 queues that have staged jobs but are not among the sorted names $1, and the
+-- Finds up to $3 queues that have staged jobs and lie between the sorted names $1, and the
 -- seconds until a schedule, and the first scheduled job from $2 (Unix microseconds) on, are due.
 -- It also finds whether a suspect will be due by the next survey, and whether $2 is in the future.
 -- It looks only between the known names, so their deleted rows cost nothing.
 WITH RECURSIVE gap (after, before, is_new) AS (
-    SELECT after COLLATE "C", before, false FROM unnest(array_prepend('', $1), array_append($1, '~')) AS known (after, before)
+    SELECT after COLLATE "C", before, false FROM unnest($1[:cardinality($1) - 1], $1[2:]) AS known (after, before)
     UNION ALL
     SELECT found.queue, gap.before, true FROM gap, LATERAL (
         SELECT queue FROM forebay.staged_jobs AS job
