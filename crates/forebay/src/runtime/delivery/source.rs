@@ -63,6 +63,12 @@ pub(crate) trait Source: Send + Sync {
         false
     }
 
+    /// Returns whether a second [`read`](Self::read) may start while one is under way, and is then
+    /// answered after it.
+    fn can_read_ahead(&self) -> bool {
+        false
+    }
+
     /// Returns whether this source is known to deliver one of the queues, in which case an error
     /// from another source does not matter.
     fn is_in_use(&self) -> bool {

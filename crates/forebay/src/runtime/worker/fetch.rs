@@ -4,20 +4,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::active_source::ActiveSource;
 use super::meters::Meters;
+use super::read_size::ReadSize;
 use super::run::Runner;
 use super::selector::{Choice, SelectorHandle};
 use crate::error::Result;
 use crate::runtime::delivery::attempts::{FailureKind, HAND_BACK};
 use crate::runtime::delivery::entry::unix_millis;
-use crate::runtime::delivery::source::Readiness;
-use crate::runtime::link_speed::{LARGEST_JOB, LinkSpeed};
+use crate::runtime::delivery::source::{Read, Readiness};
 use crate::runtime::outage::Backoff;
 
 /// How long a read may wait for entries. A read is never abandoned, because the server may be
@@ -31,9 +32,8 @@ const IDLE_BLOCK: (Duration, Duration) = (Duration::from_millis(25), Duration::f
 const PEEK_EVERY: Duration = Duration::from_millis(50);
 /// The longest wait between checks for a stream that does not exist yet.
 const MISSING_EVERY: Duration = Duration::from_millis(250);
-const MAX_ENTRIES: usize = 1000;
-/// The target size of one reply. The target is lower on a slow connection.
-const REPLY_BYTES: u64 = 1 << 20;
+/// A second read is worth its call only for at least this many entries.
+const READ_AHEAD: usize = 32;
 
 pub(super) struct Fetcher<S> {
     active: Arc<ActiveSource>,
@@ -48,17 +48,27 @@ pub(super) struct Fetcher<S> {
     turn: usize,
     /// Chooses the next queue. If this is `None`, the queues are read round-robin.
     selector: Option<SelectorHandle>,
-    /// The most entries that one read asks for. It adapts to the size of recent jobs.
-    max_entries: usize,
+    size: ReadSize,
     /// Set when a read fails. The server may have leased entries to this worker in the lost reply,
     /// and such entries are called orphans.
     may_have_orphans: bool,
     /// Set when the last read or wait blocked for its whole time and found nothing.
     is_idle: bool,
-    speed: LinkSpeed,
-    /// How long the last read took to fail, if it asked for only one job.
-    single_read_wait: Option<Duration>,
+    /// Whether a second read may start while one is under way.
+    reads_ahead: bool,
 }
+
+/// One read, with the slots that its jobs will have.
+struct Request {
+    from: Vec<usize>,
+    /// The most entries from each queue.
+    count: usize,
+    block: Duration,
+    slots: OwnedSemaphorePermit,
+    started: Instant,
+}
+
+type Reply = Result<Option<Vec<Read>>>;
 
 impl<S: Send + Sync + 'static> Fetcher<S> {
     pub(super) fn new(
@@ -69,6 +79,8 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         stop: CancellationToken,
     ) -> Self {
         let queues = active.source.queues();
+        // A selector chooses each queue by what the last read found.
+        let reads_ahead = active.source.can_read_ahead() && selector.is_none();
         Self {
             meters: queues.iter().map(Meters::new).collect(),
             readiness: vec![Readiness::Missing; queues.len()],
@@ -80,11 +92,10 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             missing_wait: Duration::ZERO,
             turn: 0,
             selector,
-            max_entries: 16,
+            size: ReadSize::new(if reads_ahead { 2 } else { 1 }),
             may_have_orphans: false,
             is_idle: false,
-            speed: LinkSpeed::default(),
-            single_read_wait: None,
+            reads_ahead,
         }
     }
 
@@ -118,7 +129,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
                 let Some(mut slots) = self.free_slots(slot) else { return Ok(()) };
                 let jobs = (slots.num_permits() as f64 * share).ceil() as usize;
                 drop(slots.split(slots.num_permits() - jobs.clamp(1, slots.num_permits())));
-                return self.read(&[index], slots, Duration::ZERO).await;
+                return self.read(vec![index], slots, Duration::ZERO).await;
             }
             Choice::Yield(moved_on) => {
                 drop(slot);
@@ -146,7 +157,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         // free slot for each.
         let slots = slot.and_then(|slot| self.free_slots(Some(slot)));
         match slots.filter(|slots| slots.num_permits() >= live.len()) {
-            Some(slots) => self.read(&live, slots, block).await,
+            Some(slots) => self.read(live, slots, block).await,
             None => self.wait(block).await,
         }
     }
@@ -192,38 +203,81 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
     /// Takes as many free slots as one read may fill.
     fn free_slots(&self, first: Option<OwnedSemaphorePermit>) -> Option<OwnedSemaphorePermit> {
         let mut slots = first.or_else(|| self.slots.clone().try_acquire_owned().ok())?;
-        let more =
-            self.slots.available_permits().min(self.max_entries.max(self.readiness.len()) - 1);
+        let most = self.size.entries().max(self.readiness.len());
+        let more = self.slots.available_permits().min(most.saturating_sub(slots.num_permits()));
         if let Ok(more) = self.slots.clone().try_acquire_many_owned(more as u32) {
             slots.merge(more);
         }
         Some(slots)
     }
 
+    /// Reads, and goes on for as long as there are jobs and slots for a second read beside it. The
+    /// server then prepares one reply while this worker takes the other apart.
     async fn read(
         &mut self,
-        from: &[usize],
-        mut slots: OwnedSemaphorePermit,
+        from: Vec<usize>,
+        slots: OwnedSemaphorePermit,
         block: Duration,
     ) -> Result<()> {
-        let active = self.active.clone();
-        let count = (slots.num_permits().min(self.max_entries) / from.len()).max(1);
-        let started = Instant::now();
-        if let Some(selector) = &self.selector {
-            selector.begin_read(from);
+        let (mut reads, mut result) = (FuturesOrdered::new(), Ok(()));
+        reads.push_back(self.request(from, slots, block));
+        while !reads.is_empty() {
+            let next = self.queue_ahead().filter(|_| reads.len() == 1 && block.is_zero());
+            let more_slots = self.slots.clone().acquire_many_owned(READ_AHEAD as u32);
+            tokio::select! {
+                biased;
+                // Even after an error, or the jobs in the other reply would be left to their leases.
+                Some((request, reply)) = reads.next() => result = result.and(self.start_jobs(request, reply)),
+                Ok(slots) = more_slots, if next.is_some() => {
+                    if let Some((index, slots)) = next.zip(self.free_slots(Some(slots))) {
+                        self.turn = index;
+                        reads.push_back(self.request(vec![index], slots, Duration::ZERO));
+                    }
+                }
+            }
         }
-        let reads = active.source.read(from, count, block, self.speed.allowance(LARGEST_JOB)).await;
-        // The reply may have been too big to arrive in time, so the next one is small.
-        let reads = reads.inspect_err(|_| {
-            (self.may_have_orphans, self.peeked, self.max_entries) = (true, None, 1);
-            self.single_read_wait = (count == 1).then(|| started.elapsed());
+        result
+    }
+
+    /// The queue for a second read, unless something else must be done first.
+    fn queue_ahead(&self) -> Option<usize> {
+        let is_worthwhile = self.reads_ahead && self.size.entries() >= READ_AHEAD;
+        let may = is_worthwhile && !self.peek_is_due() && !self.stop.is_cancelled();
+        match may.then(|| self.choose())? {
+            Choice::Read { index, .. } => Some(index),
+            _ => None,
+        }
+    }
+
+    fn request(
+        &self,
+        from: Vec<usize>,
+        slots: OwnedSemaphorePermit,
+        block: Duration,
+    ) -> impl Future<Output = (Request, Reply)> + use<S> {
+        if let Some(selector) = &self.selector {
+            selector.begin_read(&from);
+        }
+        let count = (slots.num_permits().min(self.size.entries()) / from.len()).max(1);
+        let (active, extra, started) = (self.active.clone(), self.size.allowance(), Instant::now());
+        async move {
+            let reply = active.source.read(&from, count, block, extra).await;
+            (Request { from, count, block, slots, started }, reply)
+        }
+    }
+
+    fn start_jobs(&mut self, request: Request, reply: Reply) -> Result<()> {
+        let (Request { from, count, block, mut slots, started }, active) = (request, &self.active);
+        let reads = reply.inspect_err(|_| {
+            (self.may_have_orphans, self.peeked) = (true, None);
+            self.size.failed(count, started.elapsed());
         })?;
         let Some(reads) = reads else {
             self.peeked = None;
             return Ok(());
         };
 
-        for &i in from {
+        for &i in &from {
             self.readiness[i] = Readiness::Empty;
         }
         let (now, unix_now, mut jobs, mut bytes) = (Instant::now(), unix_millis(), 0, 0);
@@ -251,16 +305,10 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
                 let meter =
                     self.meters[queue].of(&job.kind, || self.runner.handlers.has(&job.kind));
                 meter.wait.record(unix_now.saturating_sub(job.run_at_ms).max(0) as f64 / 1e3);
-                self.runner.start(&active, (queue, entry), job, meter, slots.split(1), now);
+                self.runner.start(active, (queue, entry), job, meter, slots.split(1), now);
             }
         }
-        if block.is_zero() {
-            self.speed.carried(bytes as u64, now - started);
-        }
-        let aim = self.speed.batch_bytes(REPLY_BYTES) as usize;
-        if let Some(fits) = (aim * jobs).checked_div(bytes) {
-            self.max_entries = fits.clamp(1, MAX_ENTRIES.min(self.max_entries * 4));
-        }
+        self.size.received(jobs, bytes, block.is_zero().then(|| now - started));
         Ok(())
     }
 
@@ -290,10 +338,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             let held = self.active.source.held(queue).await?;
             for entry in held.into_iter().filter(|entry| !known.contains(entry)) {
                 self.active.leases.end_unstarted(queue, entry, HAND_BACK);
-                // A read cannot ask for less than one job, so the next read must get more time.
-                if let Some(waited) = self.single_read_wait.take() {
-                    self.speed.timed_out(LARGEST_JOB, waited);
-                }
+                self.size.lost_a_job();
             }
         }
         self.may_have_orphans = false;

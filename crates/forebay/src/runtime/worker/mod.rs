@@ -20,6 +20,7 @@ mod leader_watch;
 mod leases;
 mod meters;
 mod pauses;
+mod read_size;
 mod run;
 mod selector;
 mod signal;

@@ -217,6 +217,10 @@ impl Source for StreamSource {
         self.is_alone && !self.spans_shards() && !self.shared.probe.any_on_postgres()
     }
 
+    fn can_read_ahead(&self) -> bool {
+        true
+    }
+
     async fn peek(&self, _fresh: bool) -> Result<Vec<Readiness>> {
         let readiness = |peek: Option<Peek>| match peek {
             None => Readiness::Missing,
