@@ -127,7 +127,26 @@ const SECTIONS = {
 
   variants: (servers) => drains(servers, ['--hold-snapshot', '--jobs 2000000', '--queues 200', '--concurrency 32', '--payload-bytes 10000 --jobs 50000', '--fail-half']),
 
-  flow: (servers) => drains(servers, ['--order-keys 10000', '--tenants 10000', '--order-keys 1 --jobs 1000', '--waiting 1000000 --waiting-for key', '--waiting 1000000 --waiting-for pause']),
+  flow: (servers) => drains(servers, ['--order-keys 10000', '--tenants 10000', '--order-keys 1 --jobs 2000', '--waiting 1000000 --waiting-for key', '--waiting 1000000 --waiting-for pause']),
+
+  features: (servers) => drains(servers, ['--track', '--track-kind', '--track --output', '--private', '--expire', '--unique', '--keep-history 1h']),
+
+  async distance(servers) {
+    const rates = { 'Jobs/s': (run) => run.jobs_per_second, '÷ the first': (run, base) => run.jobs_per_second / base.jobs_per_second };
+    // The relay takes some of the same two cores, so it is also measured with no delay.
+    const places = { Direct: servers, 'Through the relay': servers.away(0, 0), 'Both servers 2 ms away': servers.away(2, 2) };
+    table('The plain drain', await interleave(Object.fromEntries(Object.entries(places).map(([name, on]) => [name, () => forebay(on, 'drain')]))), rates);
+    const slow = 'drain --jobs 4000 --concurrency 200 --handler-ms 500';
+    table('Postgres 20 ms away', await interleave(each(servers.away(20, 0), [slow, `${slow} --track`, `${slow} --track --output`])), rates);
+  },
+
+  async queues(servers) {
+    table('`forebay bench`', await interleave(each(servers, ['latency', 'latency --empty-queues 3000'])), {
+      'p50, ms': (run) => run.p50_ms,
+      '÷ alone': (run, base) => run.p50_ms / base.p50_ms,
+      'p99, ms': (run) => run.p99_ms,
+    });
+  },
 
   async workflows(servers) {
     const ours = each(servers, ['drain', 'workflows batch', 'workflows batch --jobs 1000000', 'workflows diamonds', 'workflows chain']);
