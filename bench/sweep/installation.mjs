@@ -21,8 +21,9 @@ export class Installation {
     return installation;
   }
 
+  // The name is quoted as Forebay quotes it, since the keys of its locks are made of that text.
   query(sql) {
-    return this.client.query(sql.replaceAll('forebay.', `${this.schema}.`));
+    return this.client.query(sql.replaceAll('forebay.', `"${this.schema}".`));
   }
 
   command(words) {

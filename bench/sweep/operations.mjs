@@ -38,7 +38,7 @@ const WORKING = [
   { name: 'complete', given: members + sent, each: "PERFORM forebay.complete(i, '1-' || i)" },
   { name: 'complete_many', given: tracked + sent, all: "PERFORM forebay.complete_many(ids, ARRAY(SELECT '1-' || unnest(ids)))" },
   { name: 'fail', given: inFlight, each: "ASSERT forebay.fail(i, '1-' || i, 'it broke') = 'scheduled'" },
-  { name: 'snooze, pausing the queue', given: inFlight, each: "ASSERT forebay.snooze(i, '1-' || i, '1 hour', 'queue') = 'scheduled'" },
+  { name: 'snooze, pausing the queue', given: inFlight, each: "ASSERT forebay.snooze(i, '1-' || i, '1 hour', 'queue') = 'scheduled'", grows: REWRITES },
   { name: "a worker's lease from Postgres", given: staged + fixture.offered, each: finds("forebay.take_leases('w', own, i - 1, 1)") },
 ];
 
@@ -128,7 +128,7 @@ const COMMANDS = [
   { name: 'forebay status', given: staged, command: () => 'status', grows: COUNTS },
   { name: 'forebay job ID', given: staged, command: ({ lo }) => `job ${lo}` },
   { name: 'forebay job list', given: staged, command: ({ own }) => `job list --queue ${own}` },
-  { name: 'forebay job cancel', given: inFlight, command: ({ own }) => `job cancel --queue ${own} --yes` },
+  { name: 'forebay job cancel', given: staged, command: ({ own }) => `job cancel --queue ${own} --yes` },
   { name: 'forebay job move', given: staged, command: ({ own }) => `job move --queue ${own} --to other` },
   { name: 'forebay dead summary', given: dead, command: ({ own }) => `dead summary --queue ${own}` },
   { name: 'forebay dead list', given: dead, command: ({ own }) => `dead list --queue ${own} --error broke` },
