@@ -19,7 +19,7 @@ RUFF_SCRIPTS := --config examples/python/ruff.toml --target-version py311 script
 export PATH := $(PATH):/usr/sbin
 
 .PHONY: help demo build test test-tools test-dashboard test-clients test-drivers packages
-.PHONY: lint lint-tools lint-rust lint-others
+.PHONY: lint lint-tools lint-rust lint-rust-others lint-others
 .PHONY: bench chaos chaos-guards picture audit
 
 help:
@@ -67,10 +67,12 @@ test-tools: $(VENV)/requirements.txt $(NODE_MODULES) $(BROWSER_MODULES)
 
 lint: lint-rust lint-others
 
-lint-rust:
+lint-rust: lint-rust-others
+	cargo clippy --workspace --all-targets -- -D warnings
+
+lint-rust-others:
 	@scripts/install-missing.sh cc
 	cargo fmt --check
-	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy -p forebay --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps -p forebay
 	cargo fmt --check --all --manifest-path bench/peers/Cargo.toml

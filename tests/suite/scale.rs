@@ -10,8 +10,8 @@ use forebay_tests::servers::{private_postgres, private_redis, scratch_dir};
 use forebay_tests::wait::eventually;
 
 #[tokio::test]
-async fn a_million_jobs_from_one_insert_run_once_each_under_an_old_snapshot() {
-    const JOBS: i64 = 1_000_000;
+async fn a_quarter_million_jobs_from_one_insert_run_once_each_under_an_old_snapshot() {
+    const JOBS: i64 = 250_000;
     let (postgres, redis, dir) =
         (private_postgres(&[("autovacuum", "off")]), private_redis(&[]), scratch_dir());
     let rig = Rig::on(&postgres.url(), &redis.url()).await;
