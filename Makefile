@@ -92,7 +92,7 @@ lint-others: lint-tools
 	$(NODE_MODULES)/.bin/tsc --project examples/node
 	$(BROWSER_MODULES)/.bin/tsc --project $(PAGE)
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings \
-		bench/*.mjs bench/peers/*.mjs examples/node/*.js tests/browser/*.mjs tests/suite/scenarios/*.cjs $(PAGE)
+		bench/*.mjs bench/*/*.mjs examples/node/*.js tests/browser/*.mjs tests/suite/scenarios/*.cjs $(PAGE)
 
 lint-tools: $(VENV)/requirements.txt $(VENV)/requirements-lint.txt $(NODE_MODULES) $(BROWSER_MODULES)
 	@scripts/install-missing.sh shellcheck rubocop

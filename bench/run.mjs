@@ -2,7 +2,10 @@
 //   node bench/run.mjs [SECTION...]      from the repository's root; ROUNDS=3
 // Identical runs can differ by half, so each ratio is taken within a round, and then the median.
 import { idle } from './idle.mjs';
+import { pgbench } from './pgbench.mjs';
+import { median, printTable } from './report.mjs';
 import { FOREBAY, startServers } from './servers.mjs';
+import { sweep } from './sweep.mjs';
 
 const ROUNDS = Number(process.env.ROUNDS ?? 3);
 
@@ -31,7 +34,6 @@ const LANGUAGES = {
   },
 };
 
-const median = (values) => [...values].sort((a, b) => a - b)[values.length >> 1];
 const forebay = (servers, words) => servers.json(FOREBAY, 'bench', ...words.split(' '), '--json');
 
 function peer(servers, contender, mode) {
@@ -56,13 +58,9 @@ async function interleave(contenders) {
 // Prints each column's median. A column is a function of a result and the first row's of its round.
 function table(title, results, columns) {
   const [base] = Object.values(results);
-  const cell = (runs, column) => {
-    const value = median(runs.map((run, round) => column(run, base[round])).filter(Number.isFinite));
-    return Number.isFinite(value) ? value.toLocaleString('en', { maximumFractionDigits: 2 }) : '';
-  };
+  const cell = (runs, column) => median(runs.map((run, round) => column(run, base[round])).filter(Number.isFinite));
   const rows = Object.entries(results).map(([name, runs]) => [name, ...Object.values(columns).map((column) => cell(runs, column))]);
-  const head = [title, ...Object.keys(columns)];
-  console.log(`\n${[head, head.map((_, i) => (i ? '--:' : '---')), ...rows].map((row) => `| ${row.join(' | ')} |`).join('\n')}`);
+  printTable([title, ...Object.keys(columns)], rows);
 }
 
 const each = (servers, commands) => Object.fromEntries(commands.map((words) => [`\`${words}\``, () => forebay(servers, words)]));
@@ -158,6 +156,16 @@ const SECTIONS = {
       'Enqueuer, MB': (run) => run.enqueuer_megabytes,
       'Median step, ms': (run) => run.p50_step_ms ?? NaN,
     });
+  },
+
+  pgbench: (servers) => pgbench(servers, ROUNDS),
+
+  // OPERATIONS, such as "cancel,publish", picks some by name.
+  async sweep(servers) {
+    const over = await sweep(servers, process.env.OPERATIONS?.split(','));
+    if (over.length === 0) return;
+    console.error(`over their bounds: ${over.join(', ')}`);
+    process.exitCode = 1;
   },
 
   async waits(servers) {
