@@ -50,6 +50,12 @@ async fn each_benchmark_reports_and_cleans_up_even_when_interrupted() {
             500,
             "/jobs_per_second",
         ),
+        (
+            "drain --jobs 200 --payload-bytes 10000 --early-checkpoint",
+            "jobs",
+            200,
+            "/wal_bytes_per_job",
+        ),
         ("latency --jobs 20 --delay-ms 100 --waiting 500", "jobs", 20, "/p99_ms"),
         ("overtake --jobs 20000 --by tenant", "jobs", 20_000, "/max_ms"),
         ("enqueue --jobs 6000", "jobs", 6000, "/jobs_per_second"),

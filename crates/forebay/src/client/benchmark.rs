@@ -62,7 +62,7 @@ impl Benchmark {
     /// Vacuums and analyzes the tables of waiting jobs, so that Postgres does not do it mid-run.
     pub async fn vacuum(&self, connection: &mut PgConnection) -> Result<()> {
         let vacuum = "VACUUM ANALYZE forebay.staged_jobs, forebay.scheduled_jobs, forebay.blocked_jobs, \
-                      forebay.workflow_entries, forebay.workflow_members, forebay.workflow_dependencies, \
+                      forebay.payloads, forebay.workflow_entries, forebay.workflow_members, forebay.workflow_dependencies, \
                       forebay.records, forebay.unique_keys";
         sqlx::raw_sql(self.0.schema.sql(vacuum)).execute(connection).await?;
         Ok(())

@@ -28,6 +28,9 @@ pub(crate) struct Args {
     /// Keep an old snapshot open, which stops vacuum in the whole database meanwhile
     #[arg(long)]
     hold_snapshot: bool,
+    /// Take the checkpoint before staging, as most jobs meet none. After one, the first change to each page logs all of it
+    #[arg(long)]
+    early_checkpoint: bool,
     /// Give the queues a history; with a short time, it is pruned during the drain too
     #[arg(long, value_name = "DURATION", value_parser = crate::duration::parse)]
     keep_history: Option<Duration>,
@@ -66,8 +69,14 @@ pub(super) async fn run(args: Args, mut load: Load, scratch: &Scratch) -> Result
         scratch.client().set_queue(&mut *scratch.pool.acquire().await?, &queue, change).await?;
     }
     let bar = progress_bar("staging", jobs);
+    if args.early_checkpoint {
+        scratch.checkpoint().await;
+    }
     load.enqueue(scratch, 0..jobs, |count| bar.inc(count)).await?;
-    scratch.quiesce().await?;
+    match args.early_checkpoint {
+        true => scratch.vacuum().await?,
+        false => scratch.quiesce().await?,
+    }
     let _snapshot = if args.hold_snapshot { Some(scratch.hold_snapshot().await?) } else { None };
     bar.reset();
     bar.set_message("draining");

@@ -57,10 +57,18 @@ impl Scratch {
 
     /// Makes Postgres do now the background work that enqueuing has left it, and not mid-run.
     pub(super) async fn quiesce(&self) -> Result<()> {
-        self.benchmark.vacuum(&mut *self.pool.acquire().await?).await?;
-        // Most roles may not ask for a checkpoint, and the benchmark then goes on without one.
-        let _ = sqlx::raw_sql("CHECKPOINT").execute(&self.pool).await;
+        self.vacuum().await?;
+        self.checkpoint().await;
         Ok(())
+    }
+
+    pub(super) async fn vacuum(&self) -> Result<()> {
+        Ok(self.benchmark.vacuum(&mut *self.pool.acquire().await?).await?)
+    }
+
+    /// Most roles may not ask for a checkpoint, and the benchmark then goes on without one.
+    pub(super) async fn checkpoint(&self) {
+        let _ = sqlx::raw_sql("CHECKPOINT").execute(&self.pool).await;
     }
 
     /// While this connection lives, Postgres keeps every deleted row.
