@@ -58,8 +58,11 @@ BEGIN
             CONTINUE WHEN NOT FOUND;
         END IF;
         SELECT old.id, true, old.queue, old.max_attempts, old.priority, old.tenant, old.order_key,
-               (old.options - 'expires_at') || (options - 'own_attempts')
+               (old.options - '{expires_at,payload_key}'::text[]) || (options - 'own_attempts')
         INTO id, duplicate, queue, max_attempts, priority, tenant, order_key, options;
+        IF old.options ? 'payload_key' THEN
+            PERFORM forebay.delete_payloads(ARRAY[forebay.payload_key(old.options)]);
+        END IF;
         EXIT;
     END LOOP;
 

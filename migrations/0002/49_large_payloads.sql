@@ -61,9 +61,6 @@ DECLARE
 BEGIN
     IF NEW.payload IS NULL OR jsonb_typeof(NEW.options) <> 'object' THEN
         RETURN NEW;
-    -- A debounced job has got a new payload.
-    ELSIF NEW.options ? 'payload_key' THEN
-        PERFORM forebay.delete_payloads(ARRAY[forebay.payload_key(NEW.options)]);
     END IF;
     new_key := gen_random_uuid();
     INSERT INTO forebay.payloads (key, job_id, payload) VALUES (new_key, NEW.id, NEW.payload);
@@ -93,7 +90,8 @@ END $$;
 -- People read this table, and delete from it.
 CREATE TRIGGER attach_payload BEFORE INSERT ON forebay.dead_jobs FOR EACH ROW WHEN (NEW.options ? 'payload_key')
     EXECUTE FUNCTION forebay.attach_payload();
--- A new payload replaces the stored one. And under a new id `prune` would not find the job, and delete its payload.
+-- An UPDATE of the payload makes the stored one useless. An UPDATE of the id makes it look abandoned,
+-- since `prune` finds its job by `job_id`. So after either, the row holds the payload itself.
 DO $$
 DECLARE
     place text;

@@ -1,8 +1,8 @@
 -- Starting many attempts, and storing what many report, each in one statement.
 --
 -- The arrays have an element for each attempt, and so has the answer: true, false if the attempt is
--- over, or NULL if another transaction has locked one of its rows. Nothing has then changed for that
--- attempt, and the caller asks again. Since no row is waited for, none holds up the others.
+-- over, or NULL if another transaction has locked one of its rows. The caller then asks again.
+-- No job's row or record is waited for, so none holds up the others.
 
 -- Internal: fails unless the caller may execute this function. A public function borrows the grant on
 -- a restricted one in this way, so that no role needs a new grant.
@@ -38,7 +38,9 @@ BEGIN
         -- A lock is a write, whose commit waits for the disk. Only a record needs one.
         SELECT place, id, seq, is_tracked, CASE WHEN address IS NULL THEN false WHEN is_tracked THEN (
             SELECT NOT cancelled FROM forebay.in_flight_jobs WHERE ctid = address FOR UPDATE SKIP LOCKED
-        ) ELSE true END AS answer, CASE WHEN options ? 'private' THEN forebay.payload_of(payload, options) END AS payload
+        ) ELSE true END AS answer,
+        -- If someone has deleted a large payload, its job gets one that does not decode.
+        CASE WHEN options ? 'private' THEN coalesce(forebay.payload_of(payload, options)::text, '') END AS payload
         FROM given WHERE place = 1 OR (bytes > most_bytes) IS NOT TRUE
     ), started AS (
         -- A rewound Redis can deliver an entry again while its first run, output stored, acknowledges.
@@ -53,7 +55,7 @@ BEGIN
     SELECT array_agg(CASE WHEN answer AND is_tracked AND id NOT IN (TABLE started)
                                AND (SELECT true FROM forebay.records WHERE id = job.id) THEN NULL
                           ELSE answer END ORDER BY place),
-           array_agg(payload::text ORDER BY place)
+           array_agg(payload ORDER BY place)
     INTO answers, payloads FROM job;
 END $$;
 

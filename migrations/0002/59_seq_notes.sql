@@ -6,7 +6,8 @@
 -- Only the leader adds jobs in flight, and each of its commits has higher seqs than the last. So every job
 -- up to the highest `last_seq` is in a note, as long as a note stays until all of its jobs have left.
 
-CREATE TABLE forebay.seq_notes (
+-- Unlogged, so that no note reaches a replica or outlives a crash, after which seqs may be given out again.
+CREATE UNLOGGED TABLE forebay.seq_notes (
     -- The ids divided by 64. Two callers may note the same jobs, so that neither waits for the other.
     block bigint NOT NULL,
     last_seq bigint NOT NULL,
@@ -17,7 +18,15 @@ CREATE TABLE forebay.seq_notes (
 CREATE INDEX seq_notes_by_block ON forebay.seq_notes (block);
 CREATE INDEX seq_notes_last ON forebay.seq_notes (last_seq);
 CREATE INDEX seq_notes_review ON forebay.seq_notes (review_at);
-ALTER TABLE forebay.seq_notes REPLICA IDENTITY FULL;
+
+-- `separate_twins` gives jobs new ids, under which no note has them.
+CREATE FUNCTION forebay.forget_seq_notes() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM forebay.seq_notes WHERE true;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER forget_seq_notes AFTER UPDATE OF id ON forebay.in_flight_jobs EXECUTE FUNCTION forebay.forget_seq_notes();
 
 -- Internal: notes the jobs in flight that have no note, unless they are so few that reading them costs little.
 CREATE FUNCTION forebay.note_seqs() RETURNS void LANGUAGE plpgsql SECURITY DEFINER
@@ -27,13 +36,15 @@ AS $$
 DECLARE
     noted_to bigint := coalesce((SELECT last_seq FROM forebay.seq_notes ORDER BY last_seq DESC LIMIT 1), 0);
 BEGIN
-    IF EXISTS (SELECT FROM forebay.in_flight_jobs WHERE seq > noted_to OFFSET 200) THEN
+    -- Two serializable transactions that both read and write notes could not both commit.
+    IF current_setting('transaction_isolation') <> 'serializable'
+       AND EXISTS (SELECT FROM forebay.in_flight_jobs WHERE seq > noted_to OFFSET 200) THEN
         INSERT INTO forebay.seq_notes (block, last_seq, ids, seqs)
         SELECT id >> 6, max(seq), array_agg(id), array_agg(seq) FROM forebay.in_flight_jobs WHERE seq > noted_to GROUP BY id >> 6;
     END IF;
 END $$;
 
--- Internal: the seqs that these jobs have in flight, and perhaps some that they once had.
+-- Internal: the seqs that these jobs have in flight.
 CREATE FUNCTION forebay.find_seqs(wanted bigint[]) RETURNS bigint[] LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan
@@ -48,7 +59,9 @@ BEGIN
             WHERE seq > coalesce((SELECT last_seq FROM forebay.seq_notes ORDER BY last_seq DESC LIMIT 1), 0)
         ) AS job (id, seq)
         -- This is a binary search, where ANY would compare each row with each id.
-        WHERE wanted[width_bucket(id, wanted)] = id + 0);
+        WHERE CASE WHEN wanted[width_bucket(id, wanted)] = id + 0
+            -- A note is only a hint, so the row itself must confirm it.
+            THEN (SELECT sent.id FROM forebay.in_flight_jobs AS sent WHERE sent.seq = job.seq) = id END);
 END $$;
 
 -- Internal: reviews up to `most` notes, and deletes those whose jobs have all left flight. Returns

@@ -163,10 +163,7 @@ AS $$
 DECLARE
     seqs bigint[];
 BEGIN
-    IF NOT has_function_privilege(coalesce(nullif(current_setting('role'), 'none'), session_user),
-                                  'forebay.cancel(bigint)', 'EXECUTE') THEN
-        RAISE insufficient_privilege USING MESSAGE = 'permission denied for function cancel';
-    END IF;
+    PERFORM forebay.require_grant('forebay.cancel(bigint)');
     seqs := forebay.lock_jobs(ids);
     RETURN QUERY
     SELECT id, coalesce(outcome, forebay.earlier_cancellation(id))

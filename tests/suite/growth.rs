@@ -96,6 +96,50 @@ async fn only_the_first_cancellation_reads_the_jobs_in_flight() {
     assert_eq!(notes().await, 0);
 }
 
+/// Puts jobs 1 to 300 in flight, which are enough to be noted, and stops the enqueuer.
+async fn with_jobs_in_flight() -> Rig {
+    let rig = Rig::new().await;
+    let (enqueuer, _) = rig.enqueuer();
+    rig.enqueue_many("default", 300).await;
+    rig.until_state(300, "in_flight").await;
+    enqueuer.stop().await;
+    rig
+}
+
+#[tokio::test]
+async fn an_outdated_note_neither_hides_a_job_nor_cancels_another() {
+    let rig = with_jobs_in_flight().await;
+    let cancel = async |id| rig.value::<String>(&format!("SELECT forebay.cancel({id})")).await;
+    assert_eq!(cancel(5000).await, "not_found");
+    rig.execute(
+        "INSERT INTO forebay.scheduled_jobs SELECT id, queue, kind, payload, headers, run_at, max_attempts,
+             priority, tenant, order_key, options, attempt, errors, enqueued_at, payload_bytes
+         FROM forebay.in_flight_jobs WHERE id = 7;
+         SELECT forebay.separate_twins()",
+    )
+    .await;
+    assert_eq!(cancel(301).await, "requested");
+
+    rig.execute("UPDATE forebay.seq_notes SET ids[1] = 65 WHERE block = 1").await;
+    assert_eq!(cancel(65).await, "requested");
+    let cancelled = "SELECT array_agg(id ORDER BY id) FROM forebay.in_flight_jobs WHERE cancelled";
+    assert_eq!(rig.value::<Vec<i64>>(cancelled).await, [65, 301]);
+}
+
+#[tokio::test]
+async fn serializable_transactions_do_not_conflict_over_notes() {
+    let (rig, mut open) = (with_jobs_in_flight().await, Vec::new());
+    for id in [5000, 6000] {
+        let mut tx = rig.pool.begin_with("BEGIN ISOLATION LEVEL SERIALIZABLE").await.unwrap();
+        let cancel = rig.sql(&format!("SELECT forebay.cancel({id})"));
+        sqlx::raw_sql(cancel).execute(&mut *tx).await.unwrap();
+        open.push(tx);
+    }
+    for tx in open {
+        tx.commit().await.unwrap();
+    }
+}
+
 #[tokio::test]
 async fn a_procedure_that_commits_as_it_goes_can_fill_its_workflows() {
     let rig = Rig::without_redis().await;

@@ -243,7 +243,7 @@ async fn it_can_be_found_mended_and_debounced() {
     enqueue(&rig, "late", debounce).await;
     assert!(payload(&rig, id).await == Some(large("late")) && stored(&rig).await == 1);
     rig.enqueue(&format!("'1', {debounce}")).await;
-    assert_eq!(payload(&rig, id).await, Some(json!(1)));
+    assert_eq!((payload(&rig, id).await, stored(&rig).await), (Some(json!(1)), 0));
     rig.execute("SELECT forebay.cancel(id) FROM forebay.jobs").await;
     until_ended(&rig).await;
 }
@@ -276,12 +276,25 @@ async fn pruning_takes_only_those_whose_jobs_are_gone_whatever_happens_to_ids() 
 
 #[tokio::test]
 async fn a_job_whose_payload_was_deleted_by_hand_dies_and_stops_no_other() {
-    let rig = Rig::new().await;
-    let robbed = enqueue(&rig, "robbed", "").await;
+    let rig = Rig::with_redis().await;
+    rig.set_queue("out", QueueChange::new().delivery(Delivery::List)).await;
+    let mut robbed = Vec::new();
+    for options in ["", "private => true", "queue => 'out'"] {
+        robbed.push(enqueue(&rig, "robbed", options).await);
+    }
+    rig.execute("DELETE FROM forebay.payloads").await;
+    let in_flight = enqueue(&rig, "in flight", "private => true").await;
+    let _enqueuer = rig.enqueuer();
+    for id in robbed {
+        let error = rig.until_state(id, "dead").await.1.unwrap();
+        assert!(error.starts_with("its payload was deleted"), "{error}");
+    }
+
+    rig.until_state(in_flight, "in_flight").await;
     rig.execute("DELETE FROM forebay.payloads").await;
     enqueue(&rig, "next", "").await;
-    let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
+    let mut puppet = Puppet::start(rig.backend());
     assert!(puppet.next().await.payload == large("next"));
-    let error = rig.until_state(robbed, "dead").await.1.unwrap();
+    let error = rig.until_state(in_flight, "dead").await.1.unwrap();
     assert!(error.starts_with("payload does not decode"), "{error}");
 }

@@ -124,7 +124,7 @@ fn a_broken_limit_is_wrong_usage_and_changes_nothing() {
         ("work --strict --queue mail mail -- true", "named twice"),
         ("dead list --limit 10001", "limit must be"),
         ("work --queue {mail} -- true", "queue must be"),
-        ("enqueuer --listen 127.0.0.1:0 --prefix {shop}", "--prefix: "),
+        ("enqueuer --listen 127.0.0.1:0 --prefix {shop", "--prefix: "),
     ] {
         assert!(site.error(words, 2).contains(expected), "{words}");
     }

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use super::{Site, printed};
 
 /// Every job as Postgres prints it, without its id and its times.
-const STORED: &str = "SELECT array_agg((queue, kind, payload, headers, max_attempts, priority, \
-                      tenant, order_key, options)::text ORDER BY id) FROM forebay.staged_jobs";
+const STORED: &str = "
+    SELECT array_agg((queue, kind, forebay.payload_of(payload, options), headers, max_attempts, priority,
+                      tenant, order_key, options - 'payload_key')::text ORDER BY id) FROM forebay.staged_jobs";
 
 impl Site {
     fn load(&self, bytes: impl AsRef<[u8]>) -> Output {

@@ -242,7 +242,9 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
     /// The queue for a second read, unless something else must be done first.
     fn queue_ahead(&self) -> Option<usize> {
         let is_worthwhile = self.reads_ahead && self.size.entries() >= READ_AHEAD;
-        let may = is_worthwhile && !self.peek_is_due() && !self.stop.is_cancelled();
+        // Waiting for slots keeps them from other fetchers, for as long as this server is silent.
+        let may_wait = self.active.source.can_block();
+        let may = is_worthwhile && may_wait && !self.peek_is_due() && !self.stop.is_cancelled();
         match may.then(|| self.choose())? {
             Choice::Read { index, .. } => Some(index),
             _ => None,

@@ -22,6 +22,7 @@ FROM (
 ) AS start, LATERAL (
     SELECT ctid, xid, id, CASE
         WHEN forebay.unknown_option(options, :known_options) IS NOT NULL THEN -greatest(payload_bytes, 1)
+        WHEN forebay.payload_of(payload, options) IS NULL THEN -greatest(payload_bytes, 1)
         WHEN start.is_handed_off AND forebay.needs_ack(order_key, options) IS NOT NULL THEN -greatest(payload_bytes, 1)
         WHEN start.is_sidekiq AND forebay.sidekiq_fault(headers) IS NOT NULL THEN -greatest(payload_bytes, 1)
         ELSE forebay.weigh(payload_bytes, headers, run_at, options) END, order_key

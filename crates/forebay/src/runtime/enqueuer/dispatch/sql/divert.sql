@@ -1,7 +1,7 @@
 -- Takes the rows with the ids $1 out of staging without sending them. Locked rows stay.
 -- A job with an option that this program does not know is parked, whatever else is true of it: see
--- `06_unknown_options.sql`. A job that is too large, expired or unfit for its delivery is dead. The
--- rest go to the schedule.
+-- `06_unknown_options.sql`. A job that is too large, without its payload, expired or unfit for its
+-- delivery is dead. The rest go to the schedule.
 -- Returns how many went, the dead ids, the earliest `run_at` in Unix microseconds, and one of the
 -- unknown options, if there were any.
 WITH taken AS (
@@ -11,6 +11,8 @@ WITH taken AS (
         WHEN forebay.unknown_option(options, :known_options) IS NOT NULL THEN NULL
         WHEN forebay.size_fault(payload_bytes) IS NOT NULL
             THEN forebay.add_error(errors, attempt, forebay.size_fault(payload_bytes))
+        WHEN forebay.payload_of(payload, options) IS NULL
+            THEN forebay.add_error(errors, attempt, 'its payload was deleted from the table payloads')
         WHEN forebay.deadline(options) <= greatest(now(), run_at) THEN forebay.add_expiry(errors, attempt)
         WHEN run_at <= now() AND forebay.ack_fault(queue, forebay.needs_ack(order_key, options)) IS NOT NULL
             THEN forebay.add_error(errors, attempt, forebay.ack_fault(queue, forebay.needs_ack(order_key, options)))
