@@ -16,6 +16,8 @@ const PEERS = {
   'pg-boss': { driver: 'pg-boss.mjs', burn: 'concurrency=2 batch=20000 poll=0.5' },
   'River (Rust)': { driver: 'target/release/river-rs', burn: 'concurrency=10000 cooldown=1 poll=20 pool=50', latency: 'concurrency=100 cooldown=1' },
   BullMQ: { driver: 'bullmq.mjs', onRedis: true, burn: 'concurrency=100 chunk=1000' },
+  'ChasquiMQ, tuned': { driver: 'chasquimq.mjs', onRedis: true, burn: 'concurrency=1000 batch=1000 ackBatch=1000 events=0' },
+  'ChasquiMQ, as it comes': { driver: 'chasquimq.mjs', onRedis: true, burn: 'chunk=5000' },
 };
 
 // One worker process in each language. Forebay comes first, since the ratios are taken from it. A slow
@@ -123,7 +125,9 @@ const SECTIONS = {
     });
   },
 
-  variants: (servers) => drains(servers, ['--hold-snapshot', '--jobs 2000000', '--queues 200', '--concurrency 32', '--payload-bytes 10000 --jobs 50000', '--fail-half']),
+  variants: (servers) => drains(servers, ['--hold-snapshot', '--jobs 2000000', '--queues 200', '--concurrency 32', '--fail-half']),
+
+  payloads: (servers) => drains(servers, ['--payload-bytes 10000 --jobs 50000 --early-checkpoint', '--payload-bytes 10000 --jobs 50000']),
 
   flow: (servers) => drains(servers, ['--order-keys 10000', '--tenants 10000', '--order-keys 1 --jobs 2000', '--waiting 1000000 --waiting-for key', '--waiting 1000000 --waiting-for pause']),
 

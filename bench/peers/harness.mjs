@@ -3,6 +3,7 @@
 // Modes:
 //   burn     bulk insert (timed), then drain (timed).  procs=1 chunk=5000 cap=60 snapshot=0
 //   latency  one enqueue per transaction, open loop.   rate=200 warmup=200
+// A peer that cannot run on the server prints why, as `skipped`, and no figures.
 // Every run first WIPES the peer's Postgres schema, or the whole Redis database in the URL.
 // Inserter, producer and workers are child processes (`PEER ROLE OPTIONS_JSON`) that print JSON
 // lines: a worker {start} once and {handled, lat} every 20 ms, the inserter {seconds}.
@@ -178,9 +179,13 @@ export async function main(peer) {
     const o = { ...settings, url };
     const measure = modes[mode];
     if (!measure || !url) throw new Error('usage: PEER_URL=URL node PEER.mjs MODE [jobs=N] [key=value ...] (see harness.mjs)');
-    const store = await peer.store(o);
-    await store.wipe();
-    print({ peer: peer.name, backend: new URL(url).protocol.slice(0, -1), mode, settings, ...(await measure(peer, store, o)) });
+    const run = async () => {
+      const store = await peer.store(o);
+      await store.wipe();
+      return measure(peer, store, o);
+    };
+    const skipped = await peer.obstacle?.(o);
+    print({ peer: peer.name, backend: new URL(url).protocol.slice(0, -1), mode, settings, ...(skipped ? { skipped } : await run()) });
   }
   process.exit(0);
 }
