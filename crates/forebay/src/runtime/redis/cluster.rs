@@ -127,7 +127,7 @@ impl Map {
         let mut map = Self { fetched_at: Some(Instant::now()), ..Self::default() };
         for range in reply.list()? {
             let mut parts = range.list()?.into_iter();
-            let mut slot = || parts.next().unwrap_or(Reply::Nil).integer();
+            let mut slot = || parts.next().unwrap_or(Reply::NIL).integer();
             let slots = slot()?..=slot()?;
             for (rank, node) in parts.enumerate() {
                 let [host, port] = node.first()?;

@@ -1,60 +1,38 @@
 //! A server's reply, taken apart without ever panicking.
 
-use bytes::Bytes;
 use fred::types::Resp3Frame;
 
 use super::error::refusal;
 use crate::error::{Error, ErrorKind, Result};
 
+/// It wraps fred's frame, since a copy into a simpler type would cost time for every field of every job.
 #[derive(Clone)]
 #[cfg_attr(test, derive(Debug, PartialEq))]
-pub(crate) enum Reply {
-    Nil,
-    Integer(i64),
-    /// A slice of the read buffer: copy it before keeping it.
-    Bytes(Bytes),
-    List(Vec<Reply>),
-}
+pub(crate) struct Reply(Resp3Frame);
 
 impl Reply {
+    pub(super) const NIL: Self = Self(Resp3Frame::Null);
+
     /// Fails with the first error in the frame, however deep it lies.
-    pub(super) fn from_frame(frame: Resp3Frame) -> Result<Self> {
-        let mut error = None;
-        let reply = Self::convert(frame, &mut error);
-        error.map_or(Ok(reply), Err)
+    pub(crate) fn from_frame(frame: Resp3Frame) -> Result<Self> {
+        first_error(&frame).map(refusal).map_or(Ok(Self(frame)), Err)
     }
 
-    /// This runs for every field of every job, so it returns no `Result` that would be copied up.
-    fn convert(frame: Resp3Frame, error: &mut Option<Error>) -> Self {
-        match frame {
-            Resp3Frame::BlobString { data, .. } | Resp3Frame::SimpleString { data, .. } => {
-                Self::Bytes(data)
-            }
-            Resp3Frame::Number { data, .. } => Self::Integer(data),
-            Resp3Frame::Array { data, .. } => {
-                Self::List(data.into_iter().map(|item| Self::convert(item, error)).collect())
-            }
-            // fred takes a short list that starts with a word such as "message" for a published
-            // message, and puts a marker before it. A consumer may have such a name.
-            Resp3Frame::Push { data, .. } => {
-                Self::List(data.into_iter().skip(1).map(|it| Self::convert(it, error)).collect())
-            }
-            Resp3Frame::SimpleError { data, .. } => {
-                error.get_or_insert_with(|| refusal(&data));
-                Self::Nil
-            }
-            // Null is the only other frame that RESP2 has.
-            _ => Self::Nil,
-        }
+    pub(crate) fn is_nil(&self) -> bool {
+        matches!(self.0, Resp3Frame::Null)
     }
 
     /// Nil, the answer to an empty read, is an empty list.
     pub(crate) fn list(self) -> Result<Vec<Reply>> {
-        match self {
-            Self::List(items) => Ok(items),
-            Self::Nil => Ok(Vec::new()),
-            _ => Err(unexpected("a list")),
-        }
+        let items = match self.0 {
+            Resp3Frame::Array { data, .. } => data,
+            // fred takes a short list that starts with a word such as "message" for a published
+            // message, and puts a marker before it. A consumer may have such a name.
+            Resp3Frame::Push { data, .. } => data.into_iter().skip(1).collect(),
+            Resp3Frame::Null => Vec::new(),
+            _ => return Err(unexpected("a list")),
+        };
+        Ok(items.into_iter().map(Self).collect())
     }
 
     /// The first `N` items of a list. Newer servers may add more.
@@ -65,8 +43,8 @@ impl Reply {
     }
 
     pub(crate) fn integer(self) -> Result<i64> {
-        match self {
-            Self::Integer(value) => Ok(value),
+        match self.0 {
+            Resp3Frame::Number { data, .. } => Ok(data),
             _ => Err(unexpected("an integer")),
         }
     }
@@ -75,15 +53,25 @@ impl Reply {
         self.list()?.into_iter().map(Self::integer).collect()
     }
 
-    pub(crate) fn bytes(self) -> Result<Bytes> {
-        match self {
-            Self::Bytes(bytes) => Ok(bytes),
+    pub(crate) fn bytes(&self) -> Result<&[u8]> {
+        match &self.0 {
+            Resp3Frame::BlobString { data, .. } | Resp3Frame::SimpleString { data, .. } => Ok(data),
             _ => Err(unexpected("a string")),
         }
     }
 
     pub(crate) fn text(self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.bytes()?).into_owned())
+        Ok(String::from_utf8_lossy(self.bytes()?).into_owned())
+    }
+}
+
+fn first_error(frame: &Resp3Frame) -> Option<&str> {
+    match frame {
+        Resp3Frame::SimpleError { data, .. } => Some(data),
+        Resp3Frame::Array { data, .. } | Resp3Frame::Push { data, .. } => {
+            data.iter().find_map(first_error)
+        }
+        _ => None,
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::connection::Connection;
 use super::seeds::{Seeds, parse_server};
-use super::{ASKED, Reply, refused_with, unreachable};
+use super::{ASKED, refused_with, unreachable};
 use crate::error::{Error, ErrorKind, RedisCode, Result};
 
 pub(super) struct Sentinel {
@@ -51,7 +51,9 @@ impl Sentinel {
         };
         let args = vec!["GET-MASTER-ADDR-BY-NAME".into(), self.service.clone().into()];
         let [host, port] = match connection.call("SENTINEL", args, deadline).await? {
-            Reply::Nil => return Err(wrong("knows no such service", "sentinelServiceName")),
+            address if address.is_nil() => {
+                return Err(wrong("knows no such service", "sentinelServiceName"));
+            }
             address => address.first()?,
         };
         parse_server(&format!("{}:{}", host.text()?, port.text()?))

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::keys::script;
 use crate::error::Result;
-use crate::runtime::redis::{Redis, Reply, Script};
+use crate::runtime::redis::{Redis, Script};
 
 static CLAIM: Script = script!(" flags=allow-oom", "claim.lua");
 
@@ -25,7 +25,7 @@ impl ClaimKey {
     pub(crate) async fn write(&self, redis: &Redis, values: Vec<String>) -> Result<Option<String>> {
         let args = values.into_iter().map(Bytes::from).collect();
         match redis.run(&CLAIM, std::slice::from_ref(&self.0), args).await? {
-            Reply::Nil => Ok(None),
+            value if value.is_nil() => Ok(None),
             value => value.text().map(Some),
         }
     }

@@ -179,7 +179,7 @@ async fn for_each_stream<T, const N: usize>(
     };
     let answers = by_shard(redis, &streams, run).await?;
     let parse = |answer: Reply| match answer {
-        Reply::Nil => Ok(None),
+        answer if answer.is_nil() => Ok(None),
         answer => parse(answer.first()?).map(Some),
     };
     answers.into_iter().map(parse).collect()

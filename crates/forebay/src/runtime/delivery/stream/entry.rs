@@ -14,7 +14,7 @@ impl EntryId {
             let (epoch, seq) = str::from_utf8(text).ok()?.split_once('-')?;
             Some(Self { epoch: half(epoch)?, seq: half(seq)? })
         };
-        parse(&reply.bytes()?)
+        parse(reply.bytes()?)
             .ok_or_else(|| Error::new(ErrorKind::Redis, "Redis sent a malformed entry id"))
     }
 
@@ -85,8 +85,8 @@ impl Received {
         let (mut id, mut kind, mut attempt, mut payload) = (None, None, None, None);
         let (mut enqueued_at_ms, mut run_at_ms, mut job) = (None, None, Self::default());
         for pair in fields.list().ok()?.chunks_exact(2) {
-            let [Reply::Bytes(name), Reply::Bytes(value)] = pair else { return None };
-            match &name[..] {
+            let (name, value) = (pair[0].bytes().ok()?, pair[1].bytes().ok()?);
+            match name {
                 b"id" => id = number(value),
                 b"kind" => kind = String::from_utf8(value.to_vec()).ok(),
                 b"attempt" => attempt = number(value),
@@ -110,25 +110,38 @@ impl Received {
 
 #[cfg(test)]
 mod tests {
+    use fred::types::Resp3Frame;
     use proptest::prelude::*;
 
     use super::*;
     use crate::runtime::delivery::entry::Terms;
 
+    fn string(text: impl Into<Bytes>) -> Resp3Frame {
+        Resp3Frame::BlobString { data: text.into(), attributes: None }
+    }
+
+    fn list(data: Vec<Resp3Frame>) -> Resp3Frame {
+        Resp3Frame::Array { data, attributes: None }
+    }
+
+    fn reply(frame: Resp3Frame) -> Reply {
+        Reply::from_frame(frame).unwrap()
+    }
+
     /// What `append.lua` does with a batch: the arguments of each XADD.
-    fn unpack(packed: &[u8]) -> Vec<Vec<Reply>> {
+    fn unpack(packed: &[u8]) -> Vec<Vec<Resp3Frame>> {
         let (mut rest, mut entries) = (packed, Vec::new());
         while let Some(&count) = rest.split_off_first() {
-            let mut string = || {
+            let mut next = || {
                 let text = std::ffi::CStr::from_bytes_until_nul(rest).unwrap().to_bytes();
                 rest = &rest[text.len() + 1..];
-                Reply::Bytes(text.to_vec().into())
+                string(text.to_vec())
             };
-            let mut entry = vec![string()];
+            let mut entry = vec![next()];
             for name in ["id", "kind", "attempt", "payload", "enqueued_at_ms"] {
-                entry.extend([Reply::Bytes(name.into()), string()]);
+                entry.extend([string(name), next()]);
             }
-            entry.extend((0..count).map(|_| string()));
+            entry.extend((0..count).map(|_| next()));
             entries.push(entry);
         }
         entries
@@ -137,20 +150,19 @@ mod tests {
     fn any_reply() -> impl Strategy<Value = Reply> {
         let text = "id|kind|attempt|payload|max_attempts|[0-9-]{0,24}|\\PC{0,4}";
         let leaf = prop_oneof![
-            Just(Reply::Nil),
-            any::<i64>().prop_map(Reply::Integer),
-            text.prop_map(|text| Reply::Bytes(text.into())),
+            Just(Resp3Frame::Null),
+            any::<i64>().prop_map(Resp3Frame::from),
+            text.prop_map(string),
         ];
-        leaf.prop_recursive(3, 40, 12, |item| {
-            prop::collection::vec(item, 0..12).prop_map(Reply::List)
-        })
+        leaf.prop_recursive(3, 40, 12, |item| prop::collection::vec(item, 0..12).prop_map(list))
+            .prop_map(reply)
     }
 
     proptest! {
         #[test]
         fn any_id_that_redis_allows_comes_back_the_same(epoch: u64, seq: u64) {
             let text = format!("{epoch}-{seq}");
-            let id = EntryId::parse(Reply::Bytes(text.clone().into())).unwrap();
+            let id = EntryId::parse(reply(string(text.clone()))).unwrap();
             assert_eq!(EntryId::arguments([id, id].into_iter()).collect::<Vec<_>>(), [text.clone(), text]);
         }
 
@@ -166,10 +178,10 @@ mod tests {
             batch.push(EntryId { epoch, seq }, &job);
             batch.push(EntryId { epoch, seq }, &job);
             let mut entry = unpack(&batch.into_argument()).remove(1);
-            assert_eq!(EntryId::parse(entry.remove(0)).unwrap(), EntryId { epoch, seq });
+            assert_eq!(EntryId::parse(reply(entry.remove(0))).unwrap(), EntryId { epoch, seq });
 
-            entry.extend(["from_the_future", "x"].map(|text| Reply::Bytes(text.into())));
-            let read = Received::parse(Reply::List(entry)).unwrap();
+            entry.extend(["from_the_future", "x"].map(string));
+            let read = Received::parse(reply(list(entry))).unwrap();
             assert_eq!((read.id, read.attempt, read.max_attempts), (id, attempt as u32, max_attempts.map(i32::unsigned_abs)));
             assert_eq!((read.priority, read.enqueued_at_ms, read.run_at_ms), (priority, id, job.run_at_ms));
             assert_eq!((read.tenant.as_deref(), read.order_key.as_deref()), (job.tenant, job.order_key));

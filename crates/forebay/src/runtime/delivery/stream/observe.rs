@@ -13,7 +13,7 @@ pub(crate) async fn transit(stream: &Stream, redis: &Redis) -> Result<Transit> {
         redis.run(&TRANSIT, &stream.keys, Vec::new()).await?.first()?;
     let worker = |reply: Reply| {
         let [name, jobs, idle] = reply.first()?;
-        Ok(WorkerStatus::in_redis(&name.bytes()?, jobs.integer()?, idle.integer()?))
+        Ok(WorkerStatus::in_redis(name.bytes()?, jobs.integer()?, idle.integer()?))
     };
     Ok(Transit {
         undelivered: undelivered.integer()?.unsigned_abs(),
@@ -36,7 +36,7 @@ pub(crate) async fn holder(
     };
     let holder = |row: Reply| {
         let [_, name, idle] = row.first()?;
-        Ok(WorkerStatus::in_redis(&name.bytes()?, 1, idle.integer()?))
+        Ok(WorkerStatus::in_redis(name.bytes()?, 1, idle.integer()?))
     };
     rows.into_iter().next().map(holder).transpose()
 }

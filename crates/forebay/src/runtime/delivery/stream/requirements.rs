@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::claim::ClaimKey;
 use super::keys::{Stream, script};
 use crate::error::{Error, ErrorKind, RedisCode, Result};
-use crate::runtime::redis::{Redis, Reply, Script, refused_with};
+use crate::runtime::redis::{Redis, Script, refused_with};
 
 static COMMANDS: Script = script!(" flags=allow-oom", "commands.lua");
 
@@ -59,7 +59,7 @@ pub(crate) async fn check_worker(redis: &Redis, stream: &Stream) -> Result<()> {
 async fn check(redis: &Redis, key: &Bytes, commands: &[&'static str]) -> Result<()> {
     let args = commands.iter().copied().map(Bytes::from).collect();
     let [command, is_missing] = match redis.run(&COMMANDS, std::slice::from_ref(key), args).await {
-        Ok(Reply::Nil) => return Ok(()),
+        Ok(found) if found.is_nil() => return Ok(()),
         Ok(found) => found.first()?,
         // One node of a cluster may be down while the other queues work.
         Err(error) if redis.deployment().is_cluster() && error.kind() != ErrorKind::Setup => {
@@ -68,13 +68,13 @@ async fn check(redis: &Redis, key: &Bytes, commands: &[&'static str]) -> Result<
         Err(error) => return Err(error),
     };
     let command = command.text()?;
-    let (cause, remedy, code) = match is_missing {
-        Reply::Nil => (
+    let (cause, remedy, code) = match is_missing.is_nil() {
+        true => (
             format!("this Redis user may not run {command}"),
             "give it the ACL in the manual",
             RedisCode::NoPermission,
         ),
-        _ => (
+        false => (
             format!("this Redis does not have the command {command}"),
             "use one that has it, or the delivery postgres",
             RedisCode::UnknownCommand,
