@@ -31,7 +31,7 @@ const CREATE_WORKFLOW: &str = concat!(
 
 pub(super) async fn one(row: Row, schema: &Schema, mut db: Connection<'_>) -> Result<Enqueued> {
     let (Connection::Sqlx(tx), None) = (&mut db, &row.extras) else {
-        let enqueued = Batch { rows: vec![row], bytes: 0 }.insert(schema, &mut db).await?.pop();
+        let enqueued = RowBatch { rows: vec![row], bytes: 0 }.insert(schema, &mut db).await?.pop();
         return Ok(enqueued.ok_or(sqlx::Error::RowNotFound)?);
     };
     // The payload is sent as jsonb, because Postgres would set up a cast anew for each statement.
@@ -48,14 +48,14 @@ pub(super) async fn one(row: Row, schema: &Schema, mut db: Connection<'_>) -> Re
 
 /// The rows of one statement, which all have the same workflow or none.
 #[derive(Default)]
-pub(crate) struct Batch {
+pub(crate) struct RowBatch {
     rows: Vec<Row>,
     bytes: usize,
 }
 
 /// Checks every job before any is sent.
-pub(super) fn batches(jobs: impl Iterator<Item = NewJob>) -> Result<Vec<Batch>> {
-    let (mut batches, mut batch) = (Vec::new(), Batch::default());
+pub(super) fn batches(jobs: impl Iterator<Item = NewJob>) -> Result<Vec<RowBatch>> {
+    let (mut batches, mut batch) = (Vec::new(), RowBatch::default());
     for (index, job) in jobs.enumerate() {
         let row = Row::check(job).map_err(|error| error.at_index(index))?;
         let is_other = batch.rows.last().is_some_and(|last| last.workflow != row.workflow);
@@ -69,7 +69,7 @@ pub(super) fn batches(jobs: impl Iterator<Item = NewJob>) -> Result<Vec<Batch>> 
     Ok(batches)
 }
 
-impl Batch {
+impl RowBatch {
     /// Checks every job, and returns `None` if they come to more than `most_bytes`.
     pub(crate) fn whole(
         jobs: impl Iterator<Item = NewJob>,

@@ -16,7 +16,7 @@ use crate::client::Client;
 use crate::error::Result;
 use crate::job::NewJob;
 pub use builder::Enqueue;
-pub(crate) use insert::Batch;
+pub(crate) use insert::RowBatch;
 pub use outbox::Outbox;
 pub(crate) use outbox::Target;
 pub(crate) use row::Row;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use sqlx::PgPool;
 
 use crate::client::Client;
-use crate::client::enqueue::{Batch, Outbox, Target};
+use crate::client::enqueue::{Outbox, RowBatch, Target};
 use crate::client::queries::JobPage;
 use crate::error::{Error, Result};
 use builder::too_large;
@@ -30,7 +30,7 @@ impl Client {
         let jobs = workflow.take_jobs()?;
         let (id, jobs) = match tx.target() {
             Target::Postgres(mut db) => {
-                let batch = Batch::whole(jobs, MOST_BYTES)?.ok_or_else(too_large)?;
+                let batch = RowBatch::whole(jobs, MOST_BYTES)?.ok_or_else(too_large)?;
                 let keep_for = workflow.keep_for.map(|span| span.as_secs_f64());
                 let settings = (&*workflow.name, workflow.is_open, keep_for);
                 batch.create_workflow(&self.schema, &mut db, settings).await?
