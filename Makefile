@@ -11,7 +11,7 @@ NODE_MODULES := examples/node/node_modules
 BROWSER_MODULES := tests/browser/node_modules
 RELEASE := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/forebay
 # The peers' drivers are slow to lint and seldom change, so that is skipped while they are as in this commit.
-PEERS_LINTED := 6cfb1dd
+PEERS_LINTED := 5e4cff0
 PAGE := crates/forebay-cli/src/dashboard/assets
 RUFF_SCRIPTS := --config examples/python/ruff.toml --target-version py311 scripts tests/suite/scenarios
 
