@@ -12,7 +12,7 @@ WITH taken AS (
         WHEN forebay.size_fault(payload_bytes) IS NOT NULL
             THEN forebay.add_error(errors, attempt, forebay.size_fault(payload_bytes))
         WHEN forebay.payload_of(payload, options) IS NULL
-            THEN forebay.add_error(errors, attempt, 'its payload was deleted from the table payloads')
+            THEN forebay.add_error(errors, attempt, 'its payload was deleted from the table payloads; a retry would run with null')
         WHEN forebay.deadline(options) <= greatest(now(), run_at) THEN forebay.add_expiry(errors, attempt)
         WHEN run_at <= now() AND forebay.ack_fault(queue, forebay.needs_ack(order_key, options)) IS NOT NULL
             THEN forebay.add_error(errors, attempt, forebay.ack_fault(queue, forebay.needs_ack(order_key, options)))
