@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::job::options::Flag;
-use crate::job::{Extras, NewJob};
+use crate::job::Extras;
 
 const MOST_DEPENDENCIES: usize = 100_000;
 
@@ -42,33 +41,6 @@ pub(crate) enum Dependency {
     Job(i64),
     /// The index of an earlier job of the same `NewWorkflow`, which has no id yet.
     Earlier(usize),
-}
-
-impl NewJob {
-    /// Adds it to a workflow that is open, or whose members are still running. To start a
-    /// workflow, see [`NewWorkflow`](crate::NewWorkflow).
-    pub fn workflow(self, id: i64) -> Self {
-        self.with(|job| job.options.workflow = Some(id))
-    }
-
-    /// Keeps it blocked until these members of its workflow, up to 100,000, have completed.
-    pub fn depends_on(self, ids: impl IntoIterator<Item = i64>) -> Self {
-        self.after(ids.into_iter().map(Dependency::Job))
-    }
-
-    /// Runs it once none of its dependencies can still run, whether or not they completed.
-    pub fn even_if_failed(self) -> Self {
-        self.with(|job| job.options.even_if_failed = Some(Flag))
-    }
-
-    /// Makes it a callback of its workflow, and not a member.
-    pub fn callback(self, when: Callback) -> Self {
-        self.with(|job| job.options.callback = Some(when))
-    }
-
-    pub(crate) fn after(self, dependencies: impl Iterator<Item = Dependency>) -> Self {
-        self.with(|job| job.depends_on.extend(dependencies))
-    }
 }
 
 /// Checks what needs no server, and returns the dependencies as the SQL type `new_member` has them.

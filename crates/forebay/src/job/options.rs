@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Map, Value};
 
 use crate::error::Result;
-use crate::job::{Backoff, Callback, NewJob, limits};
+use crate::job::{Backoff, Callback, Dependency, NewJob, limits};
 
 /// Defines [`Options`] and [`KNOWN_OPTIONS`] from one list. An option's name is its key in the
 /// column, and its type decides its limit and its stored form, through the method `to_stored`.
@@ -126,6 +126,31 @@ impl NewJob {
     /// Waits like this between attempts, whatever its kind's backoff.
     pub fn backoff(self, backoff: Backoff) -> Self {
         self.with(|job| job.options.backoff = Some(backoff))
+    }
+
+    /// Adds it to a workflow that is open, or whose members are still running. To start a
+    /// workflow, see [`NewWorkflow`](crate::NewWorkflow).
+    pub fn workflow(self, id: i64) -> Self {
+        self.with(|job| job.options.workflow = Some(id))
+    }
+
+    /// Keeps it blocked until these members of its workflow, up to 100,000, have completed.
+    pub fn depends_on(self, ids: impl IntoIterator<Item = i64>) -> Self {
+        self.after(ids.into_iter().map(Dependency::Job))
+    }
+
+    /// Runs it once none of its dependencies can still run, whether or not they completed.
+    pub fn even_if_failed(self) -> Self {
+        self.with(|job| job.options.even_if_failed = Some(Flag))
+    }
+
+    /// Makes it a callback of its workflow, and not a member.
+    pub fn callback(self, when: Callback) -> Self {
+        self.with(|job| job.options.callback = Some(when))
+    }
+
+    pub(crate) fn after(self, dependencies: impl Iterator<Item = Dependency>) -> Self {
+        self.with(|job| job.depends_on.extend(dependencies))
     }
 }
 

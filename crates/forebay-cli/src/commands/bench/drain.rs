@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use forebay::QueueChange;
+use forebay::{Job, QueueChange};
 use serde::Serialize;
 
 use super::child::{Memory, Pair};
 use super::features::Features;
-use super::load::{Load, MOST_JOBS, queue_names};
+use super::load::{Load, MOST_JOBS, Noop, queue_names};
 use super::role::WorkerSpec;
 use super::scratch::Scratch;
 use super::waiting::Waiting;
@@ -62,7 +62,7 @@ pub(super) struct Report {
 pub(super) async fn run(args: Args, mut load: Load, scratch: &Scratch) -> Result<Report> {
     let Args { jobs, fail_half, .. } = args;
     args.waiting.prepare(scratch, load).await?;
-    args.features.prepare(scratch).await?;
+    args.features.prepare(scratch, Noop::KIND).await?;
     load.features = args.features;
     for queue in queue_names(load.queues).filter(|_| args.keep_history.is_some()) {
         let change = QueueChange::new().keep_history(args.keep_history);

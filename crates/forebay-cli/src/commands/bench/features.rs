@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use forebay::{Job, KindPolicy, NewJob};
+use forebay::{KindPolicy, NewJob};
 
-use super::load::Noop;
 use super::scratch::Scratch;
 
 /// Longer than any benchmark, so that no job expires and no record is pruned.
@@ -31,11 +30,11 @@ pub(super) struct Features {
 }
 
 impl Features {
-    pub(super) async fn prepare(self, scratch: &Scratch) -> Result<()> {
+    pub(super) async fn prepare(self, scratch: &Scratch, kind: &str) -> Result<()> {
         if self.track_kind {
             let (mut db, policy) =
                 (scratch.pool.acquire().await?, KindPolicy::new().track_for(DAY));
-            scratch.client().set_kind(&mut db, Noop::KIND, policy).await?;
+            scratch.client().set_kind(&mut db, kind, policy).await?;
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ impl Client {
                 let events: Vec<_> = events.collect();
                 Box::pin(async move {
                     check_all(events.iter().cloned())?;
-                    memory.publish(&events)
+                    memory.topics().publish(&events)
                 })
             }
         }
@@ -96,7 +96,7 @@ impl<'a> IntoFuture for Publish<'a> {
                 #[cfg(feature = "runtime")]
                 Target::Memory(memory) => {
                     self.event.clone().check()?;
-                    memory.publish(&[self.event])
+                    memory.topics().publish(&[self.event])
                 }
             }
         })

@@ -98,7 +98,7 @@ impl Client {
                 list.bind(first).bind(most as i64).answer().await
             }
             #[cfg(feature = "runtime")]
-            Target::Memory(memory) => Ok(memory.subscriptions(first, most)),
+            Target::Memory(memory) => Ok(memory.topics().subscriptions(first, most)),
         }
     }
 }

@@ -177,7 +177,7 @@ impl Client {
                     .await
             }
             #[cfg(feature = "runtime")]
-            Target::Memory(memory) => memory.subscribe(subscription, status),
+            Target::Memory(memory) => memory.topics().subscribe(subscription, status),
         }
     }
 
@@ -190,7 +190,7 @@ impl Client {
                 db.query(&self.schema, remove).bind(name).answer().await
             }
             #[cfg(feature = "runtime")]
-            Target::Memory(memory) => Ok(memory.unsubscribe(name)),
+            Target::Memory(memory) => Ok(memory.topics().unsubscribe(name)),
         }
     }
 }

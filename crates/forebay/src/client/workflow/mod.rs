@@ -37,7 +37,7 @@ impl Client {
             }
             #[cfg(feature = "runtime")]
             Target::Memory(memory) => {
-                memory.create_workflow(&workflow.name, workflow.is_open, jobs)?
+                memory.workflows().create(&workflow.name, workflow.is_open, jobs)?
             }
         };
         Ok(workflow.created(id, jobs))
@@ -48,7 +48,7 @@ impl Client {
         match tx.target() {
             Target::Postgres(db) => status::read_status(&self.schema, db, id).await,
             #[cfg(feature = "runtime")]
-            Target::Memory(memory) => Ok(memory.workflow(id)),
+            Target::Memory(memory) => Ok(memory.workflows().status(id)),
         }
     }
 
@@ -64,7 +64,7 @@ impl Client {
         match tx.target() {
             Target::Postgres(db) => status::read_members(&self.schema, db, id, None, after).await,
             #[cfg(feature = "runtime")]
-            Target::Memory(memory) => memory.workflow_jobs(id, after),
+            Target::Memory(memory) => memory.workflows().jobs(id, after),
         }
     }
 
@@ -93,7 +93,7 @@ impl Client {
                 db.query(&self.schema, close).bind(id).answer().await
             }
             #[cfg(feature = "runtime")]
-            Target::Memory(memory) => memory.close_workflow(id),
+            Target::Memory(memory) => memory.workflows().close(id),
         }
     }
 
@@ -106,7 +106,7 @@ impl Client {
                 db.query(&self.schema, cancel).bind(id).answer().await
             }
             #[cfg(feature = "runtime")]
-            Target::Memory(memory) => memory.cancel_workflow(id),
+            Target::Memory(memory) => memory.workflows().cancel(id),
         }
     }
 
@@ -119,7 +119,7 @@ impl Client {
                 db.query(&self.schema, retry).bind(id).answer().await
             }
             #[cfg(feature = "runtime")]
-            Target::Memory(memory) => memory.retry_workflow(id),
+            Target::Memory(memory) => memory.workflows().retry(id),
         }
     }
 }

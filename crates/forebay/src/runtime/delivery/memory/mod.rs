@@ -15,11 +15,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::client::admin::{DeadJob, QueueStatus};
+use crate::client::admin::{DeadJob, KindPolicy, QueueStatus};
 use crate::client::enqueue::Enqueued;
 use crate::client::queries::DeadFilter;
 use crate::error::{Error, Result};
@@ -27,7 +27,8 @@ use crate::job::{Dependency, NewJob};
 use crate::runtime::delivery::entry::{EntryId, Received};
 use job::Stored;
 use store::Store;
-use topics::Subscriber;
+use topics::{Subscriber, Topics};
+use workflows::Workflows;
 
 /// A job store that needs no server. Its jobs are lost when the process ends, and its clones share
 /// the same jobs.
@@ -99,6 +100,19 @@ impl Memory {
         self.change(Store::take_dead)
     }
 
+    pub(crate) fn topics(&self) -> Topics<'_> {
+        Topics(self)
+    }
+
+    pub(crate) fn workflows(&self) -> Workflows<'_> {
+        Workflows(self)
+    }
+
+    /// Learns what a worker's handlers declare.
+    pub(crate) fn declare<'a>(&self, kinds: impl Iterator<Item = (&'a str, KindPolicy)>) {
+        self.read(|store| store.declared.extend(kinds.map(|(kind, policy)| (kind.into(), policy))));
+    }
+
     pub(crate) fn enqueue(&self, job: NewJob) -> Result<Enqueued> {
         let job = Stored::check(job)?;
         Ok(self.change(|store| store.enqueue(vec![job]))?[0])
@@ -153,6 +167,10 @@ impl Memory {
                 Err(None) => changed.await,
             }
         }
+    }
+
+    fn subscribers(&self) -> MutexGuard<'_, BTreeMap<String, Subscriber>> {
+        self.0.subscribers.lock()
     }
 
     /// Locks the store and first applies any timers that are due, since no background task does

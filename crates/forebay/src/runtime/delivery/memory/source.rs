@@ -6,7 +6,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{Memory, store::Store};
-use crate::client::admin::KindPolicy;
 use crate::client::workflow::{WorkflowJob, WorkflowStatus};
 use crate::error::Result;
 use crate::runtime::delivery::attempts::{FailureKind, Outcome};
@@ -26,13 +25,6 @@ impl MemorySource {
     pub(crate) fn open(memory: &Memory, queues: &[&str]) -> Self {
         let names = queues.iter().map(|&name| name.into()).collect();
         Self { memory: memory.clone(), names, outage: Outage::of("memory") }
-    }
-}
-
-impl Memory {
-    /// Learns what a worker's handlers declare.
-    pub(crate) fn declare<'a>(&self, kinds: impl Iterator<Item = (&'a str, KindPolicy)>) {
-        self.read(|store| store.declared.extend(kinds.map(|(kind, policy)| (kind.into(), policy))));
     }
 }
 
@@ -125,10 +117,10 @@ impl AttemptStore for MemorySource {
     }
 
     async fn workflow(&self, id: i64) -> Result<Option<WorkflowStatus>> {
-        Ok(self.memory.workflow(id))
+        Ok(self.memory.workflows().status(id))
     }
 
     async fn dependencies(&self, workflow: i64, job: i64) -> Result<Vec<WorkflowJob>> {
-        self.memory.dependencies(workflow, job)
+        self.memory.workflows().dependencies(workflow, job)
     }
 }

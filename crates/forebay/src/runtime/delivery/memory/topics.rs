@@ -24,14 +24,16 @@ pub(super) struct Subscriber {
     filter: Option<Value>,
 }
 
-impl Memory {
+pub(crate) struct Topics<'a>(pub(super) &'a Memory);
+
+impl Topics<'_> {
     pub(crate) fn subscribe(
         &self,
         subscription: Subscription,
         status: SubscriptionStatus,
     ) -> Result<()> {
         let filter = status.filter().map(|json| parse("filter", json)).transpose()?;
-        let mut subscribers = self.0.subscribers.lock();
+        let mut subscribers = self.0.subscribers();
         if subscribers.len() >= MOST_SUBSCRIPTIONS && !subscribers.contains_key(status.name()) {
             return Err(Error::invalid("memory is full: it holds at most 100,000 subscriptions"));
         }
@@ -40,11 +42,11 @@ impl Memory {
     }
 
     pub(crate) fn unsubscribe(&self, name: &str) -> bool {
-        self.0.subscribers.lock().remove(name).is_some()
+        self.0.subscribers().remove(name).is_some()
     }
 
     pub(crate) fn subscriptions(&self, first: &str, most: usize) -> Vec<SubscriptionStatus> {
-        let subscribers = self.0.subscribers.lock();
+        let subscribers = self.0.subscribers();
         let page = subscribers.range::<str, _>((Bound::Included(first), Bound::Unbounded));
         page.take(most).map(|(_, subscriber)| subscriber.status.clone()).collect()
     }
@@ -52,7 +54,7 @@ impl Memory {
     /// Publishes events that have been checked: all of them, or none if their jobs do not fit.
     pub(crate) fn publish(&self, events: &[NewEvent]) -> Result<u64> {
         let mut jobs = Vec::new();
-        let subscribers = self.0.subscribers.lock();
+        let subscribers = self.0.subscribers();
         for NewEvent { job: event } in events {
             let (event_id, mut payload) = (random_uuid(), None);
             for subscriber in subscribers.values().filter(|it| it.has_topic(&event.kind)) {
@@ -71,7 +73,7 @@ impl Memory {
                 jobs.push(subscriber.job_for(event, &event_id)?);
             }
         }
-        let enqueued = self.change(|store| store.enqueue(jobs))?;
+        let enqueued = self.0.change(|store| store.enqueue(jobs))?;
         Ok(enqueued.iter().filter(|job| !job.is_duplicate()).count() as u64)
     }
 }

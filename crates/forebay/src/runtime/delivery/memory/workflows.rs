@@ -14,31 +14,29 @@ use crate::client::workflow::{WorkflowJob, WorkflowState, WorkflowStatus};
 use crate::error::{Error, Result};
 use crate::job::NewJob;
 
-impl Memory {
-    pub(crate) fn create_workflow(
+pub(crate) struct Workflows<'a>(pub(super) &'a Memory);
+
+impl Workflows<'_> {
+    pub(crate) fn create(
         &self,
         name: &str,
         is_open: bool,
         jobs: impl Iterator<Item = NewJob>,
     ) -> Result<(i64, Vec<Enqueued>)> {
         let mut jobs = Stored::check_all(jobs)?;
-        self.change(|store| {
+        self.0.change(|store| {
             let id = store.graphs.create(name, is_open);
             jobs.iter_mut().for_each(|job| job.extras.options.workflow = Some(id));
             Ok((id, store.enqueue(jobs).inspect_err(|_| store.graphs.discard_last())?))
         })
     }
 
-    pub(crate) fn workflow(&self, id: i64) -> Option<WorkflowStatus> {
-        self.read(|store| Some(store.graphs.get(id).ok()?.status(id)))
+    pub(crate) fn status(&self, id: i64) -> Option<WorkflowStatus> {
+        self.0.read(|store| Some(store.graphs.get(id).ok()?.status(id)))
     }
 
-    pub(crate) fn workflow_jobs(
-        &self,
-        id: i64,
-        after: Option<i64>,
-    ) -> Result<JobPage<WorkflowJob>> {
-        self.read(|store| {
+    pub(crate) fn jobs(&self, id: i64, after: Option<i64>) -> Result<JobPage<WorkflowJob>> {
+        self.0.read(|store| {
             let graph = store.graphs.get(id)?;
             let ids = graph.nodes.range(after.unwrap_or(0).saturating_add(1)..).map(|(id, _)| *id);
             let mut ids = ids.filter(|&id| graph.is_member(id));
@@ -50,7 +48,7 @@ impl Memory {
 
     /// A member's dependencies, or for a callback all the members.
     pub(super) fn dependencies(&self, workflow: i64, id: i64) -> Result<Vec<WorkflowJob>> {
-        self.read(|store| {
+        self.0.read(|store| {
             let graph = store.graphs.get(workflow)?;
             let ids = match graph.is_member(id) {
                 true => graph.nodes[&id].depends_on.clone(),
@@ -60,12 +58,12 @@ impl Memory {
         })
     }
 
-    pub(crate) fn close_workflow(&self, id: i64) -> Result<bool> {
-        self.change(|store| Ok(std::mem::take(&mut store.graphs.change(id)?.is_open)))
+    pub(crate) fn close(&self, id: i64) -> Result<bool> {
+        self.0.change(|store| Ok(std::mem::take(&mut store.graphs.change(id)?.is_open)))
     }
 
-    pub(crate) fn cancel_workflow(&self, id: i64) -> Result<bool> {
-        self.change(|store| {
+    pub(crate) fn cancel(&self, id: i64) -> Result<bool> {
+        self.0.change(|store| {
             let graph = store.graphs.change(id)?;
             if matches!(graph.state, WorkflowState::Completed | WorkflowState::Cancelled) {
                 return Ok(false);
@@ -79,8 +77,8 @@ impl Memory {
         })
     }
 
-    pub(crate) fn retry_workflow(&self, id: i64) -> Result<u64> {
-        self.change(|store| {
+    pub(crate) fn retry(&self, id: i64) -> Result<u64> {
+        self.0.change(|store| {
             let graph = store.graphs.change(id)?;
             let mut dead = marked(graph, &[Mark::Dead]);
             let has_dead = !dead.is_empty();
