@@ -18,6 +18,8 @@ CREATE UNLOGGED TABLE forebay.seq_notes (
 CREATE INDEX seq_notes_by_block ON forebay.seq_notes (block);
 CREATE INDEX seq_notes_last ON forebay.seq_notes (last_seq);
 CREATE INDEX seq_notes_review ON forebay.seq_notes (review_at);
+-- A publication of all tables would refuse deletes without this, if the table were ever made logged.
+ALTER TABLE forebay.seq_notes REPLICA IDENTITY FULL;
 
 -- `separate_twins` gives jobs new ids, under which no note has them.
 CREATE FUNCTION forebay.forget_seq_notes() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
