@@ -165,7 +165,9 @@ impl<'a> Job<'a> {
             Event::Failed => record.attempt == self.spec.behaviour.max_attempts(),
             _ => false,
         };
-        self.records.iter().filter(move |it| ends_it(it) && self.is_undone(it)).map(|it| it.at)
+        let starts = || self.starts().map(|start| start.at);
+        let endings = self.records.iter().filter(move |it| ends_it(it)).map(|it| it.at);
+        endings.filter(move |&at| self.undone.iter().any(|it| it.may_lack_ending(at, starts())))
     }
 
     /// The runs of which one ended the job. There are none if a lease, a deadline or a cancellation did.

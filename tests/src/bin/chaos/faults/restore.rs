@@ -36,6 +36,18 @@ pub(crate) struct Undone {
     pub(crate) to: Micros,
 }
 
+impl Undone {
+    /// Whether the snapshot may lack a job's ending. A row is deleted some time after its run ends, so
+    /// that goes even for an earlier ending, unless the job had started again by the snapshot.
+    pub(crate) fn may_lack_ending(
+        &self,
+        ended_at: Micros,
+        starts: impl IntoIterator<Item = Micros>,
+    ) -> bool {
+        ended_at <= self.to && !starts.into_iter().any(|at| ended_at < at && at < self.from)
+    }
+}
+
 /// It has fired if jobs were in flight in the snapshot, and died after it. In Redis they look
 /// acknowledged, and their queue has had no job since, so nothing in its stream is amiss.
 pub(super) async fn strike(stage: &Stage, restore: Restore, aim: Aim) -> Result<bool> {
@@ -78,5 +90,19 @@ impl fmt::Display for Restore {
             Self::Watched => "snapshot put back",
             Self::Unwatched => "snapshot put back, with new enqueuers",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restore_may_take_back_the_last_ending_before_its_snapshot() {
+        let undone = Undone { from: 100, to: 200 };
+        assert!(undone.may_lack_ending(150, [140, 210]));
+        assert!(undone.may_lack_ending(99, [90, 210]));
+        assert!(!undone.may_lack_ending(50, [40, 90]));
+        assert!(!undone.may_lack_ending(220, [210]));
     }
 }
