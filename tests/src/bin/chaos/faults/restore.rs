@@ -38,13 +38,14 @@ pub(crate) struct Undone {
 
 impl Undone {
     /// Whether the snapshot may lack a job's ending. A row is deleted some time after its run ends, so
-    /// that goes even for an earlier ending, unless the job had started again by the snapshot.
+    /// that goes even for an earlier ending, if the job's next start came after the snapshot.
     pub(crate) fn may_lack_ending(
         &self,
         ended_at: Micros,
         starts: impl IntoIterator<Item = Micros>,
     ) -> bool {
-        ended_at <= self.to && !starts.into_iter().any(|at| ended_at < at && at < self.from)
+        let next_start = starts.into_iter().filter(|&at| at > ended_at).min();
+        ended_at <= self.to && next_start.unwrap_or(ended_at) >= self.from
     }
 }
 
@@ -103,6 +104,7 @@ mod tests {
         assert!(undone.may_lack_ending(150, [140, 210]));
         assert!(undone.may_lack_ending(99, [90, 210]));
         assert!(!undone.may_lack_ending(50, [40, 90]));
+        assert!(!undone.may_lack_ending(30, [10, 20]));
         assert!(!undone.may_lack_ending(220, [210]));
     }
 }
