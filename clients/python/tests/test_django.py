@@ -27,6 +27,8 @@ PASSWORD = "it's a \\ pass word"
 @pytest.fixture(scope="module")
 def tasks(servers):
     with psycopg.connect(servers["database_url"], autocommit=True) as admin:
+        if admin.info.server_version < 150000:
+            pytest.skip("Django 6.1 needs Postgres 15")
         admin.execute(f"CREATE ROLE shop LOGIN PASSWORD {psycopg.sql.quote(PASSWORD)}")
         admin.execute("CREATE DATABASE shop OWNER shop")
         place = {"HOST": admin.info.host, "PORT": admin.info.port}
