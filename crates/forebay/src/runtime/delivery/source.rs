@@ -63,8 +63,7 @@ pub(crate) trait Source: Send + Sync {
         false
     }
 
-    /// Returns whether a second [`read`](Self::read) may start while one is under way, and is then
-    /// answered after it.
+    /// Returns whether a second [`read`](Self::read) may start while one is under way.
     fn can_read_ahead(&self) -> bool {
         false
     }

@@ -7,19 +7,32 @@ use crate::runtime::link_speed::{LARGEST_JOB, LinkSpeed};
 /// The most entries, and about the most bytes, in all of a fetcher's reads that are under way.
 const MOST_ENTRIES: usize = 1000;
 const REPLY_BYTES: u64 = 1 << 20;
+/// The most entries in each of two reads from a server that is near. Redis sends 64 KiB at a time, and
+/// fred parses a reply from its start whenever more arrives, so a reply of small jobs should fit in that.
+const MOST_IF_NEAR: usize = 240;
+/// With a longer round trip than this, the further calls would cost more than the parsing.
+const NEAR: Duration = Duration::from_millis(1);
 
 pub(super) struct ReadSize {
     entries: usize,
     /// How many reads may be under way at once.
     reads: usize,
     speed: LinkSpeed,
+    /// Whether any read has been answered within [`NEAR`] since the last one failed.
+    is_near: bool,
     /// How long the last read took to fail, if it asked for only one job.
     single_read_wait: Option<Duration>,
 }
 
 impl ReadSize {
     pub(super) fn new(reads: usize) -> Self {
-        Self { entries: 16, reads, speed: LinkSpeed::default(), single_read_wait: None }
+        Self {
+            entries: 16,
+            reads,
+            speed: LinkSpeed::default(),
+            is_near: false,
+            single_read_wait: None,
+        }
     }
 
     pub(super) fn entries(&self) -> usize {
@@ -35,16 +48,21 @@ impl ReadSize {
     pub(super) fn received(&mut self, jobs: usize, bytes: usize, took: Option<Duration>) {
         if let Some(took) = took {
             self.speed.carried(bytes as u64, took);
+            self.is_near |= took < NEAR;
         }
         let aim = self.speed.batch_bytes(REPLY_BYTES) as usize / self.reads;
+        let most =
+            if self.is_near && self.reads > 1 { MOST_IF_NEAR } else { MOST_ENTRIES / self.reads };
         if let Some(fits) = (aim * jobs).checked_div(bytes) {
-            self.entries = fits.clamp(1, (MOST_ENTRIES / self.reads).min(self.entries * 4));
+            self.entries = fits.clamp(1, most.min(self.entries * 4));
         }
     }
 
     /// The reply may have been too big to arrive in time, so the next one is small.
     pub(super) fn failed(&mut self, asked_for: usize, waited: Duration) {
         (self.entries, self.single_read_wait) = (1, (asked_for == 1).then_some(waited));
+        // Another server may answer from now on.
+        self.is_near = false;
     }
 
     /// The failed read did lease a job. No read can ask for less than one, so the next gets more time.
@@ -52,5 +70,28 @@ impl ReadSize {
         if let Some(waited) = self.single_read_wait.take() {
             self.speed.timed_out(LARGEST_JOB, waited);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The size at which reads of small jobs settle, if they take these times in turn.
+    fn settle(size: &mut ReadSize, micros: &[u64]) -> usize {
+        for &took in micros.iter().cycle().take(10) {
+            size.received(size.entries(), 100 * size.entries(), Some(Duration::from_micros(took)));
+        }
+        size.entries()
+    }
+
+    #[test]
+    fn reads_are_small_only_while_there_are_two_and_the_server_is_near() {
+        assert_eq!(settle(&mut ReadSize::new(1), &[300]), 1000);
+        let mut size = ReadSize::new(2);
+        assert_eq!(settle(&mut size, &[2000]), 500);
+        assert_eq!(settle(&mut size, &[300, 8000]), 240, "a busy server is still near");
+        size.failed(240, Duration::from_secs(2));
+        assert_eq!(settle(&mut size, &[2000]), 500);
     }
 }

@@ -43,6 +43,8 @@ pub(crate) struct StreamSource {
     shared: Arc<Shared>,
     /// Each source reads on its own connection, because a blocking read holds up other commands.
     reader: Redis,
+    /// Held while a read uses `reader`.
+    reading: tokio::sync::Mutex<()>,
     /// `redis` and `renewer` are shared with the consumer's other stream sources. If Redis refuses
     /// them a connection they borrow the reader's, so an entry that was read can always be renewed
     /// and acknowledged.
@@ -98,6 +100,7 @@ impl StreamSource {
                 redis: redis.borrowing_from(&reader),
                 renewer: renewer.borrowing_from(&reader),
                 reader,
+                reading: Default::default(),
                 shared: shared.clone(),
                 is_alone,
                 quiet: Mutex::default(),
@@ -270,8 +273,11 @@ impl Source for StreamSource {
             return Ok(None);
         }
         let streams: Vec<_> = from.iter().map(|&i| &self.streams[i]).collect();
-        let reads =
-            consume::read(&self.reader, &self.shared.consumer, &streams, count, block, extra);
+        // A second read takes another connection. On the same one, fred would need a new buffer while
+        // the first reply still holds the old, and would parse the second anew each time that grew.
+        let reading = self.reading.try_lock();
+        let redis = if reading.is_err() && block.is_zero() { &self.redis } else { &self.reader };
+        let reads = consume::read(redis, &self.shared.consumer, &streams, count, block, extra);
         let Some(mut reads) = self.unless_gone(reads.await)? else { return Ok(None) };
 
         // A stream may have been replaced during the read. If another database now feeds it, the
