@@ -18,9 +18,9 @@ async fn until_asleep(rig: &Rig) {
     eventually("the enqueuer to sleep", async || rig.value::<bool>(&asleep).await).await;
 }
 
-/// Keeps the census, which would in the end find any row, from finishing. What runs meanwhile was
+/// Blocks the count of jobs, which would in the end find any row. What runs meanwhile was
 /// found by the cursor.
-async fn block_census(rig: &Rig) -> sqlx::PgTransaction<'static> {
+async fn block_counting(rig: &Rig) -> sqlx::PgTransaction<'static> {
     let mut tx = rig.pool.begin().await.unwrap();
     sqlx::raw_sql(rig.sql("LOCK forebay.dead_jobs")).execute(&mut *tx).await.unwrap();
     tx
@@ -36,7 +36,7 @@ async fn next_of(puppet: &mut Puppet) -> i64 {
 #[tokio::test]
 async fn an_open_transaction_holds_nobody_up_and_its_job_runs_when_it_commits() {
     let rig = Rig::new().await;
-    let _census = block_census(&rig).await;
+    let _counting = block_counting(&rig).await;
     let mut early = rig.pool.begin().await.unwrap();
     let early_job = rig.client.enqueue_json(&mut early, "test", ()).await.unwrap();
     let (_enqueuer, mut puppet) = (rig.enqueuer(), Puppet::start(rig.backend()));
@@ -151,7 +151,7 @@ async fn rows_that_cannot_be_delivered_are_dead_and_hold_up_nothing() {
 #[tokio::test]
 async fn locked_rows_are_passed_over_and_come_back_to() {
     let rig = Rig::new().await;
-    let _census = block_census(&rig).await;
+    let _counting = block_counting(&rig).await;
     let (locked, mended, free) =
         (rig.enqueue("").await, rig.enqueue("").await, rig.enqueue("").await);
     let mut tx = rig.pool.begin().await.unwrap();

@@ -132,7 +132,7 @@ async fn a_producer_a_worker_and_an_enqueuer_take_jobs_down_every_path() {
 
     let counted = "SELECT EXISTS (SELECT FROM pg_stat_activity
         WHERE usename = 'forebay_enqueuer' AND state = 'idle' AND query LIKE '%pg_prepared_xacts%')";
-    eventually("a census", async || rig.value::<bool>(counted).await).await;
+    eventually("a count of the jobs", async || rig.value::<bool>(counted).await).await;
     secured.assert_nothing_was_refused().await;
 }
 

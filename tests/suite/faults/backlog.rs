@@ -13,8 +13,8 @@ use super::until_length;
 /// of the whole table, reads many times that in these tests.
 const READS_PER_JOB: i64 = 12;
 
-/// Keeps the census from running. It reads every row by design, and paces itself.
-async fn block_census(rig: &Rig) -> sqlx::PgTransaction<'static> {
+/// Blocks the count of jobs. It reads every row by design, and paces itself.
+async fn block_counting(rig: &Rig) -> sqlx::PgTransaction<'static> {
     let mut tx = rig.pool.begin().await.unwrap();
     sqlx::raw_sql(rig.sql("LOCK forebay.dead_jobs")).execute(&mut *tx).await.unwrap();
     tx
@@ -40,7 +40,7 @@ async fn an_old_snapshot_does_not_make_each_job_cost_more_than_the_last() {
     let mut old = rig.pool.begin().await.unwrap();
     let snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()";
     sqlx::raw_sql(snapshot).execute(&mut *old).await.unwrap();
-    let _census = block_census(&rig).await;
+    let _counting = block_counting(&rig).await;
 
     let (enqueuer, _) = rig.enqueuer();
     let _worker = tally.worker(rig.backend(), &["default"]);
@@ -62,7 +62,7 @@ async fn batches_are_exact_and_cheap_when_the_statistics_say_that_a_full_table_i
     let rig = Rig::on(&postgres.url(), &shared_redis().url()).await;
     rig.set_queue("default", QueueChange::new().window(WINDOW as u64)).await;
     rig.execute("VACUUM ANALYZE").await;
-    let _census = block_census(&rig).await;
+    let _counting = block_counting(&rig).await;
     // The first job has every statement planned while the tables really are empty.
     let ((enqueuer, _), plain) = (rig.enqueuer(), Plain::on(&rig, "default"));
     let mut done = rig.enqueue("").await;

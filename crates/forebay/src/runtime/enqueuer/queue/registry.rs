@@ -124,8 +124,8 @@ impl Queues {
         self.active().filter_map(|queue| queue.flow.usage.rules.pause_ends_at).min()
     }
 
-    /// Ends the term if a queue's epoch is gone from Postgres, as after a test runner has emptied
-    /// the tables. The next term starts from what they hold now.
+    /// Makes the leader step down if a queue's epoch is gone from Postgres, as after a test runner has
+    /// emptied the tables. The next leader starts from what they hold now.
     fn check_epochs(&self, rows: &[PgRow]) -> Result<()> {
         let mut missing = Vec::from_iter(self.all().iter().map(|queue| queue.epoch.number != 0));
         for row in rows {
