@@ -14,8 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::wait::in_time;
 use link::Link;
-use trigger::Trigger;
 pub use trigger::When;
+use trigger::{Fault, Trigger};
 
 /// Passes connections on to a port of 127.0.0.1. A fault applies to every byte sent after the call
 /// that causes it. Dropping closes all links.
@@ -129,8 +129,16 @@ impl Proxy {
     /// send a prepared statement's or a script's text only once, so match what every call carries.
     pub fn cut_at(&self, pattern: &[u8], when: When) -> impl Future<Output = ()> + Send + use<> {
         let what = format!("a client to send \"{}\"", pattern.escape_ascii());
-        let fired = self.shared.trigger.arm(pattern, when);
+        let fired = self.shared.trigger.arm(pattern, Fault::Cut(when));
         async move { in_time(&what, fired).await.expect("the proxy outlives its trigger") }
+    }
+
+    /// Silences the one link on which a client next sends `pattern`. The result is ready once the
+    /// client has given that link up.
+    pub fn silence_at(&self, pattern: &[u8]) -> impl Future<Output = ()> + Send + use<> {
+        let fired = self.shared.trigger.arm(pattern, Fault::Silence);
+        let what = "a client to give up a silent link";
+        async move { in_time(what, fired).await.expect("the proxy outlives its trigger") }
     }
 }
 

@@ -9,6 +9,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{Notify, oneshot};
 
+use super::trigger::{Armed, Fault};
 use super::{Mode, Network, Shared, When};
 
 /// How long [`When::After`] waits for a reply, which a blocking command may never send.
@@ -107,7 +108,15 @@ impl Link {
             }
             let bytes = &buffer[..read.map_err(|_| Broken)?];
             match sender {
-                Sender::Client => self.check_trigger(&mut recent, bytes)?,
+                Sender::Client => match self.shared.trigger.take_if_seen(&mut recent, bytes) {
+                    Some(Armed { fault: Fault::Cut(when), fired, .. }) => self.trip(when, fired)?,
+                    Some(Armed { fault: Fault::Silence, fired, .. }) => {
+                        let _ = tokio::io::copy(&mut from, &mut tokio::io::sink()).await;
+                        let _ = fired.send(());
+                        return Err(Broken);
+                    }
+                    None => {}
+                },
                 Sender::Server if self.tripped.lock().unwrap().is_some() => return Err(Broken),
                 Sender::Server => {}
             }
@@ -143,10 +152,9 @@ impl Link {
         self.born.mode == Mode::Silent || now.silences != self.born.silences
     }
 
-    fn check_trigger(&self, recent: &mut Vec<u8>, bytes: &[u8]) -> Result<(), Broken> {
-        let Some(armed) = self.shared.trigger.take_if_seen(recent, bytes) else { return Ok(()) };
-        *self.tripped.lock().unwrap() = Some(armed.fired);
-        match armed.when {
+    fn trip(&self, when: When, fired: oneshot::Sender<()>) -> Result<(), Broken> {
+        *self.tripped.lock().unwrap() = Some(fired);
+        match when {
             When::Before => Err(Broken),
             When::After => {
                 self.awaiting_reply.notify_one();

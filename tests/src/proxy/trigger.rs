@@ -14,22 +14,29 @@ pub enum When {
     After,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Fault {
+    Cut(When),
+    /// The link that sent the pattern swallows it, and all that follows.
+    Silence,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Trigger(Mutex<Option<Armed>>);
 
 #[derive(Debug)]
 pub(super) struct Armed {
     pattern: Vec<u8>,
-    pub(super) when: When,
+    pub(super) fault: Fault,
     pub(super) fired: oneshot::Sender<()>,
 }
 
 impl Trigger {
-    pub(super) fn arm(&self, pattern: &[u8], when: When) -> oneshot::Receiver<()> {
+    pub(super) fn arm(&self, pattern: &[u8], fault: Fault) -> oneshot::Receiver<()> {
         assert!(!pattern.is_empty(), "the pattern is empty");
         let (fired, receiver) = oneshot::channel();
         let earlier =
-            self.0.lock().unwrap().replace(Armed { pattern: pattern.into(), when, fired });
+            self.0.lock().unwrap().replace(Armed { pattern: pattern.into(), fault, fired });
         assert!(earlier.is_none(), "the proxy's last trigger has not fired yet");
         receiver
     }

@@ -1,13 +1,15 @@
 //! The link to Redis is reset, silenced or down.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use forebay::{Health, QueueChange};
 use forebay_tests::proxy::Proxy;
-use forebay_tests::puppet::{Puppet, Tally};
+use forebay_tests::puppet::{Attempt, Puppet, Tally};
 use forebay_tests::rig::{Rig, start_enqueuer};
 use forebay_tests::servers::{private_postgres, shared_redis};
 use forebay_tests::wait::eventually;
+use futures_util::FutureExt;
 
 use super::redis_via;
 
@@ -74,6 +76,34 @@ async fn a_running_job_outlasts_an_outage_of_two_leases() {
         heal_late(rig, proxy, health).await;
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_jobs_of_one_read_start_while_the_other_gets_no_answer() {
+    let rig = Rig::with_redis().await;
+    let _enqueuer = rig.enqueuer();
+    rig.enqueue_many("default", 200).await;
+    eventually("a backlog", async || rig.stream_length("default").await == 200).await;
+
+    // A worker's first read asks for 16 jobs. Then it makes two at once, for 64 each.
+    let proxy = Proxy::start(shared_redis().port()).await;
+    let mut given_up = pin!(proxy.silence_at(b"COUNT\r\n$2\r\n64\r\n"));
+    let backend = rig.backend_via(&rig.postgres_url, &redis_via(&proxy));
+    let mut puppet = Puppet::start_with(backend, |worker| worker.concurrency(200));
+    let mut attempts = Vec::new();
+    for _ in 0..16 + 64 {
+        attempts.push(puppet.next().await);
+    }
+    assert!(given_up.as_mut().now_or_never().is_none(), "their leases were left to run out");
+
+    given_up.await;
+    while attempts.len() < 200 {
+        attempts.push(puppet.next().await);
+    }
+    assert!(attempts.iter().all(|attempt| attempt.number == 1));
+    attempts.into_iter().for_each(Attempt::complete);
+    rig.until_drained().await;
+    assert!(puppet.try_next().is_none());
 }
 
 #[tokio::test]

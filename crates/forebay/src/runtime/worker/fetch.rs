@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::FuturesOrdered;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -54,8 +54,6 @@ pub(super) struct Fetcher<S> {
     may_have_orphans: bool,
     /// Set when the last read or wait blocked for its whole time and found nothing.
     is_idle: bool,
-    /// Whether a second read may start while one is under way.
-    reads_ahead: bool,
 }
 
 /// One read, with the slots that its jobs will have.
@@ -79,8 +77,6 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         stop: CancellationToken,
     ) -> Self {
         let queues = active.source.queues();
-        // A selector chooses each queue by what the last read found.
-        let reads_ahead = active.source.can_read_ahead() && selector.is_none();
         Self {
             meters: queues.iter().map(Meters::new).collect(),
             readiness: vec![Readiness::Missing; queues.len()],
@@ -92,10 +88,9 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
             missing_wait: Duration::ZERO,
             turn: 0,
             selector,
-            size: ReadSize::new(if reads_ahead { 2 } else { 1 }),
+            size: ReadSize::new(),
             may_have_orphans: false,
             is_idle: false,
-            reads_ahead,
         }
     }
 
@@ -219,8 +214,9 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         slots: OwnedSemaphorePermit,
         block: Duration,
     ) -> Result<()> {
-        let (mut reads, mut result) = (FuturesOrdered::new(), Ok(()));
-        reads.push_back(self.request(from, slots, block));
+        // A reply is taken as soon as it comes, because its leases run out even if the other is late.
+        let (mut reads, mut result) = (FuturesUnordered::new(), Ok(()));
+        reads.push(self.request(from, slots, block));
         while !reads.is_empty() {
             let next = self.queue_ahead().filter(|_| reads.len() == 1 && block.is_zero());
             let more_slots = self.slots.clone().acquire_many_owned(READ_AHEAD as u32);
@@ -231,7 +227,7 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
                 Ok(slots) = more_slots, if next.is_some() => {
                     if let Some((index, slots)) = next.zip(self.free_slots(Some(slots))) {
                         self.turn = index;
-                        reads.push_back(self.request(vec![index], slots, Duration::ZERO));
+                        reads.push(self.request(vec![index], slots, Duration::ZERO));
                     }
                 }
             }
@@ -239,12 +235,17 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
         result
     }
 
+    /// Whether a second read may start while one is under way. Waiting for its slots keeps them from
+    /// other fetchers, as a blocking read does. A selector needs the last reply to choose a queue.
+    fn reads_ahead(&self) -> bool {
+        let source = &self.active.source;
+        source.can_read_ahead() && source.can_block() && self.selector.is_none()
+    }
+
     /// The queue for a second read, unless something else must be done first.
     fn queue_ahead(&self) -> Option<usize> {
-        let is_worthwhile = self.reads_ahead && self.size.entries() >= READ_AHEAD;
-        // Waiting for slots keeps them from other fetchers, for as long as this server is silent.
-        let may_wait = self.active.source.can_block();
-        let may = is_worthwhile && may_wait && !self.peek_is_due() && !self.stop.is_cancelled();
+        let is_worthwhile = self.reads_ahead() && self.size.entries() >= READ_AHEAD;
+        let may = is_worthwhile && !self.peek_is_due() && !self.stop.is_cancelled();
         match may.then(|| self.choose())? {
             Choice::Read { index, .. } => Some(index),
             _ => None,
@@ -310,7 +311,8 @@ impl<S: Send + Sync + 'static> Fetcher<S> {
                 self.runner.start(active, (queue, entry), job, meter, slots.split(1), now);
             }
         }
-        self.size.received(jobs, bytes, block.is_zero().then(|| now - started));
+        let took = block.is_zero().then(|| now - started);
+        self.size.received(jobs, bytes, took, if self.reads_ahead() { 2 } else { 1 });
         Ok(())
     }
 

@@ -41,7 +41,7 @@ pub(crate) struct StreamSource {
     names: Vec<Arc<str>>,
     streams: Vec<Stream>,
     shared: Arc<Shared>,
-    /// Each source reads on its own connection, because a blocking read holds up other commands.
+    /// Each source has a connection of its own for reads, because a blocking one holds up other commands.
     reader: Redis,
     /// Held while a read uses `reader`.
     reading: tokio::sync::Mutex<()>,
@@ -273,8 +273,8 @@ impl Source for StreamSource {
             return Ok(None);
         }
         let streams: Vec<_> = from.iter().map(|&i| &self.streams[i]).collect();
-        // A second read takes another connection. On the same one, fred would need a new buffer while
-        // the first reply still holds the old, and would parse the second anew each time that grew.
+        // A second read uses the connection that acknowledges, because fred is slow to parse two large
+        // replies on one connection. A blocking read never does, or it would hold up acknowledgements.
         let reading = self.reading.try_lock();
         let redis = if reading.is_err() && block.is_zero() { &self.redis } else { &self.reader };
         let reads = consume::read(redis, &self.shared.consumer, &streams, count, block, extra);
