@@ -22,3 +22,4 @@ pub(crate) mod stream;
 pub(crate) mod test_store;
 pub(crate) mod transit;
 pub(crate) mod transit_probe;
+pub(crate) mod unread;

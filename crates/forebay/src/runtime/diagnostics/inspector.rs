@@ -7,7 +7,7 @@ use sqlx::PgConnection;
 use super::doctor::{self, Finding};
 use super::job::{self, JobDetail};
 use super::views::Overview;
-use super::{overview, streams, unread};
+use super::{overview, search, streams};
 use crate::client::queries::{JobFilter, JobPage, JobPreview, Paging, Precision};
 use crate::error::{Error, Result};
 use crate::runtime::backend::{Backend, Store};
@@ -74,7 +74,7 @@ impl Inspector {
         filter: &JobFilter,
         paging: Paging,
     ) -> Result<JobPage<JobPreview>> {
-        unread::search(&self.0, connection, filter, paging).await
+        search::search(&self.0, connection, filter, paging).await
     }
 
     /// Makes the checks of `forebay doctor`, on connections of its own. A check that fails is a

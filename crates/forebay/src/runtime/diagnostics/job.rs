@@ -5,10 +5,11 @@ use serde_json::value::RawValue;
 use sqlx::PgConnection;
 use sqlx::postgres::PgArguments;
 
-use super::{WorkerStatus, unread};
+use super::WorkerStatus;
 use crate::client::queries::{SEARCH_TIMEOUT, bind, rows, snapshot};
 use crate::error::Result;
 use crate::runtime::delivery::transit_probe::Probe;
+use crate::runtime::delivery::unread;
 
 /// All that is known of one job. It serializes as `forebay job ID --json` prints it, and its times
 /// are in RFC 3339.

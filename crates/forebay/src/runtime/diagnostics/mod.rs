@@ -8,8 +8,8 @@ mod doctor;
 mod inspector;
 mod job;
 mod overview;
+mod search;
 mod streams;
-mod unread;
 mod views;
 
 pub use doctor::{Finding, Severity};

@@ -17,5 +17,5 @@ mod waits;
 pub(crate) use claim::ClaimKey;
 pub(crate) use feed::{checked, retire};
 pub(crate) use keys::Stream;
-pub(crate) use last_read::last_read;
+pub(super) use last_read::last_read;
 pub(crate) use source::StreamSource;

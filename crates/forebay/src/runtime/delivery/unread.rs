@@ -6,22 +6,21 @@ use std::time::Duration;
 
 use sqlx::{PgConnection, Row};
 
-use crate::client::queries::{JobFilter, JobPage, JobPreview, Paging};
+use super::stream::{Stream, last_read};
+use super::transit_probe::Probe;
 use crate::error::Result;
-use crate::runtime::delivery::stream::{Stream, last_read};
-use crate::runtime::delivery::transit_probe::Probe;
 
 const REDIS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Says whether each of these jobs, given by id and attempt, is unread. One whose attempt has ended
 /// is left out, and so is a stream's while Redis does not answer.
-pub(super) async fn find(
+pub(crate) async fn find(
     probe: &Probe,
     db: &mut PgConnection,
     jobs: &[(i64, i32)],
 ) -> Result<HashMap<i64, bool>> {
     let (ids, attempts): (Vec<i64>, Vec<i32>) = jobs.iter().copied().unzip();
-    let read = probe.query(include_str!("sql/unread.sql")).bind(ids).bind(attempts);
+    let read = probe.query(include_str!("unread.sql")).bind(ids).bind(attempts);
     let (mut found, mut by_stream) = (HashMap::new(), HashMap::<String, Vec<_>>::new());
     for row in read.fetch_all(db).await? {
         let id: i64 = row.try_get("id")?;
@@ -40,24 +39,4 @@ pub(super) async fn find(
         }
     }
     Ok(found)
-}
-
-/// Finds jobs, and leaves out of each one's count an attempt that no worker has read.
-pub(super) async fn search(
-    probe: &Probe,
-    db: &mut PgConnection,
-    filter: &JobFilter,
-    paging: Paging,
-) -> Result<JobPage<JobPreview>> {
-    let mut page = probe.client().search_jobs(db, filter, paging).await?;
-    let in_flight = page.jobs.iter().filter(|job| job.state == "in_flight");
-    let in_flight = Vec::from_iter(in_flight.map(|job| (job.id, job.attempt)));
-    if !in_flight.is_empty() {
-        let found = find(probe, db, &in_flight).await?;
-        for job in &mut page.jobs {
-            job.unread = found.get(&job.id).copied();
-            job.attempt -= i32::from(job.unread == Some(true));
-        }
-    }
-    Ok(page)
 }
