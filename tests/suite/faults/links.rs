@@ -11,7 +11,7 @@ use forebay_tests::servers::{private_postgres, shared_redis};
 use forebay_tests::wait::eventually;
 use futures_util::FutureExt;
 
-use super::redis_via;
+use super::{redis_via, until_length};
 
 const LEASE: Duration = Duration::from_secs(3);
 
@@ -83,7 +83,7 @@ async fn the_jobs_of_one_read_start_while_the_other_gets_no_answer() {
     let rig = Rig::with_redis().await;
     let _enqueuer = rig.enqueuer();
     rig.enqueue_many("default", 200).await;
-    eventually("a backlog", async || rig.stream_length("default").await == 200).await;
+    until_length(&rig, "default", 200).await;
 
     // A worker's first read asks for 16 jobs. Then it makes two at once, for 64 each.
     let proxy = Proxy::start(shared_redis().port()).await;
